@@ -1,0 +1,40 @@
+package shuffle
+
+import (
+	"context"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// A Budget is memory that writers and reads draw on, in bytes. Each waits in
+// Acquire once, for the least it needs to finish, and takes more only through
+// TryAcquire, so users of one Budget cannot deadlock each other in mid-task.
+// It must be safe for concurrent use.
+type Budget interface {
+	// Acquire waits until n bytes are free and takes them.
+	Acquire(ctx context.Context, n int64) error
+	// TryAcquire takes n bytes if they are free now. It must not block.
+	TryAcquire(n int64) bool
+	// Release gives n bytes back. It must not block.
+	Release(n int64)
+	// Limit returns the most that can ever be held at once.
+	Limit() int64
+}
+
+// NewBudget returns a Budget of limit bytes that serves waiters in turn. Asking
+// it for more than the limit fails with [ErrLimit].
+func NewBudget(limit int64) Budget { return &budget{semaphore.NewWeighted(limit), limit} }
+
+type budget struct {
+	*semaphore.Weighted
+	limit int64
+}
+
+func (b *budget) Limit() int64 { return b.limit }
+
+func (b *budget) Acquire(ctx context.Context, n int64) error {
+	if n > b.limit {
+		return ErrLimit.Errorf("%d bytes are needed from a memory budget of %d", n, b.limit)
+	}
+	return b.Weighted.Acquire(ctx, n)
+}
