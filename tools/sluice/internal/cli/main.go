@@ -1,0 +1,105 @@
+// Package cli holds what all commands of sluice share: exit codes, flags from
+// the environment, sizes, and output as text or JSON.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes other than 0.
+const (
+	ExitFailure     = 1
+	ExitUsage       = 2
+	ExitInterrupted = 130
+)
+
+// Main runs the command line of the process and returns its exit code. The
+// command's context ends at the first SIGINT or SIGTERM; a second one ends the
+// process at once.
+func Main(root *cobra.Command) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	return run(ctx, root)
+}
+
+func run(ctx context.Context, root *cobra.Command) int {
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) }
+
+	// Whatever cobra refuses before a command begins is bad usage.
+	began := false
+	for _, cmd := range root.Commands() {
+		if body := cmd.RunE; body != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) error {
+				began = true
+				return body(cmd, args)
+			}
+		}
+	}
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	name, stderr := cmd.CommandPath(), root.ErrOrStderr()
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+		fmt.Fprintf(stderr, "%s: interrupted\n", name)
+		return ExitInterrupted
+	}
+	fmt.Fprintf(stderr, "%s: %s\n", name, strings.TrimSpace(err.Error()))
+	if _, usage := errors.AsType[usageError](err); usage || !began {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", name)
+		return ExitUsage
+	}
+	if hinted, ok := errors.AsType[hintError](err); ok {
+		fmt.Fprintln(stderr, hinted.hint)
+	}
+	return ExitFailure
+}
+
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+// Usagef returns an error that blames the command line. It formats like
+// [fmt.Errorf].
+func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+type hintError struct {
+	error
+	hint string
+}
+
+func (e hintError) Unwrap() error { return e.error }
+
+// Hint attaches a sentence that tells the user what to do next. A nil error
+// stays nil, and one that has a hint keeps it.
+func Hint(err error, format string, args ...any) error {
+	if _, hinted := errors.AsType[hintError](err); hinted || err == nil {
+		return err
+	}
+	return hintError{err, fmt.Sprintf(format, args...)}
+}
+
+// Args accepts exactly the named arguments. A name in brackets is optional, and
+// a last name with "..." may repeat.
+func Args(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+			return Usagef("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
+		}
+		if n := len(names); len(args) > n && (n == 0 || !strings.Contains(names[n-1], "...")) {
+			return Usagef("unexpected argument %q", args[n])
+		}
+		return nil
+	}
+}
