@@ -1,0 +1,15 @@
+# For spark.kubernetes.executor.podTemplateFile: puts executors on the node's
+# network, and their shuffle files where the DaemonSet reads them.
+apiVersion: v1
+kind: Pod
+spec:
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
+  containers:
+    - name: spark-kubernetes-executor
+      volumeMounts:
+        # Spark takes a volume named spark-local-dir-* as its local directory.
+        - {name: spark-local-dir-1, mountPath: /var/lib/spark-local}
+  volumes:
+    - name: spark-local-dir-1
+      hostPath: {path: /var/lib/spark-local, type: Directory}
