@@ -1,0 +1,62 @@
+package wire
+
+import "github.com/sluice-shuffle/sluice/shuffle"
+
+// Version is the newest version of the protocol that this release speaks.
+const Version = 1
+
+// NonceLen is the length of a challenge.
+const NonceLen = 32
+
+const magic = "sluice"
+
+// A Hello is the first frame in each direction.
+type Hello struct {
+	// Version is the newest that the client speaks; in the answer, the one chosen.
+	Version int
+	// Nonce is a fresh challenge, or empty if the sender has no key.
+	Nonce []byte
+}
+
+// Append implements Message.
+func (h *Hello) Append(b []byte) []byte {
+	return appendBytes(appendInt(append(b, magic...), h.Version), h.Nonce)
+}
+
+// Decode implements Message.
+func (h *Hello) Decode(body []byte) error {
+	c := cursor{b: body}
+	if string(c.take(len(magic))) != magic {
+		c.malformed("the hello is not Sluice's")
+	}
+	h.Version, h.Nonce = c.int(), c.bytes(NonceLen, "the length of a nonce")
+	if len(h.Nonce) != 0 && len(h.Nonce) != NonceLen {
+		c.malformed("the nonce is too short")
+	}
+	return c.err
+}
+
+// An Auth proves that its sender holds a key. The client sends one, and the
+// server answers with its own.
+type Auth struct {
+	App   string // whose key it is; empty for the shared secret
+	Proof []byte
+}
+
+// Proofs returns what client and server must send, given both nonces.
+func Proofs(key shuffle.Key, clientNonce, serverNonce []byte) (client, server []byte) {
+	sign := func(role string) []byte {
+		return key.Sign(append(append(append([]byte(role), clientNonce...), serverNonce...), key.App()...))
+	}
+	return sign("sluice-client/"), sign("sluice-server/")
+}
+
+// Append implements Message.
+func (a *Auth) Append(b []byte) []byte { return appendBytes(appendBytes(b, a.App), a.Proof) }
+
+// Decode implements Message.
+func (a *Auth) Decode(body []byte) error {
+	c := cursor{b: body}
+	a.App, a.Proof = c.app(), c.bytes(32, "the length of a proof")
+	return c.err
+}
