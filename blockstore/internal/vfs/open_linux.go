@@ -1,0 +1,19 @@
+package vfs
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// openDirect opens a path that holds no symbolic link, in one system call.
+func openDirect(path string) (int, error) {
+	how := unix.OpenHow{Flags: readFlags | unix.O_LARGEFILE, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := again(func() (int, error) { return unix.Openat2(unix.AT_FDCWD, path, &how) })
+	if errors.Is(err, unix.EPERM) { // how older container runtimes refuse calls they do not know
+		err = errors.ErrUnsupported
+	}
+	return fd, err
+}
+
+func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Frsize) } //nolint:unconvert // its type varies

@@ -1,0 +1,13 @@
+//go:build unix && !linux
+
+package vfs
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+func openDirect(string) (int, error) { return -1, errors.ErrUnsupported }
+
+func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Bsize) }

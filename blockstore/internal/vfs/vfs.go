@@ -1,0 +1,273 @@
+// Package vfs is the store's only way to its files. It stays beneath one
+// directory, follows no symbolic link, and lets tests fail any operation.
+//
+// Names are slash-separated and relative to the directory. No descriptor is kept
+// between calls, so a disk can be unmounted, and is found again when it is back.
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+)
+
+// ErrNotPlain reports a symbolic link, or a file of the wrong type, on a path.
+var ErrNotPlain = errors.New("a symbolic link or a file of another type is in the way")
+
+// A Fault is asked before each operation, and fails it by returning an error. A
+// write that it fails with [io.ErrShortWrite] stores half of its bytes.
+type Fault func(op, path string) error
+
+// A Dir is a directory tree.
+type Dir struct {
+	Path  string // absolute, with no symbolic link
+	Fault Fault  // nil outside tests
+}
+
+// Abs returns the absolute path of name.
+func (d Dir) Abs(name string) string {
+	if name == "." {
+		return d.Path
+	}
+	if os.IsPathSeparator(d.Path[len(d.Path)-1]) {
+		return d.Path + filepath.FromSlash(name)
+	}
+	return d.Path + string(filepath.Separator) + filepath.FromSlash(name)
+}
+
+func (f Fault) ask(op, path string) error {
+	if f == nil {
+		return nil
+	}
+	return pathError(op, path, f(op, path))
+}
+
+func pathError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: path, Err: err}
+}
+
+// plainDir checks that name, and each directory above it, is a real directory.
+func (d Dir) plainDir(name string) error {
+	if name == "." {
+		return nil
+	}
+	if err := d.plainDir(path.Dir(name)); err != nil {
+		return err
+	}
+	info, err := os.Lstat(d.Abs(name))
+	if err == nil && !info.IsDir() {
+		return pathError("open", d.Abs(name), ErrNotPlain)
+	}
+	return err
+}
+
+// within runs an operation on name. The check of its parents refuses links, and
+// the Root confines any that appears after the check.
+func (d Dir) within(op, name string, run func(*os.Root) error) error {
+	if err := d.Fault.ask(op, d.Abs(name)); err != nil {
+		return err
+	}
+	if err := d.plainDir(path.Dir(name)); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(d.Path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	err = run(root)
+	if relative, ok := errors.AsType[*fs.PathError](err); ok {
+		err = relative.Err
+	}
+	return pathError(op, d.Abs(name), err)
+}
+
+// Stat describes name itself, even if it is a link.
+func (d Dir) Stat(name string) (fs.FileInfo, error) {
+	abs := d.Abs(name)
+	if err := d.Fault.ask("stat", abs); err != nil {
+		return nil, err
+	}
+	info, err := os.Lstat(abs)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err := d.plainDir(path.Dir(name)); err != nil {
+		return nil, err
+	}
+	return info, err
+}
+
+// Mkdir makes a directory unless it exists, and reports whether it did.
+func (d Dir) Mkdir(name string) (made bool, err error) {
+	if err := d.plainDir(name); !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	err = d.within("mkdir", name, func(root *os.Root) error { return root.Mkdir(name, 0o777) })
+	if errors.Is(err, fs.ErrExist) {
+		return false, d.plainDir(name)
+	}
+	return err == nil, err
+}
+
+// Chmod sets the permissions of name.
+func (d Dir) Chmod(name string, mode fs.FileMode) error {
+	return d.within("chmod", name, func(root *os.Root) error { return root.Chmod(name, mode) })
+}
+
+// Rename moves a file or directory, replacing any file at the new name.
+func (d Dir) Rename(from, to string) error {
+	return d.within("rename", to, func(root *os.Root) error {
+		if err := d.plainDir(path.Dir(from)); err != nil {
+			return err
+		}
+		return root.Rename(from, to)
+	})
+}
+
+// Remove deletes a file, a link or an empty directory.
+func (d Dir) Remove(name string) error {
+	return d.within("remove", name, func(root *os.Root) error { return root.Remove(name) })
+}
+
+// RemoveAll deletes name and all beneath it. It is no error if name is missing.
+func (d Dir) RemoveAll(name string) error {
+	err := d.within("remove", name, func(root *os.Root) error { return root.RemoveAll(name) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// Names lists a directory, in no order.
+func (d Dir) Names(name string) (names []string, err error) {
+	err = d.openDir("list", name, func(f *os.File) (err error) {
+		names, err = f.Readdirnames(0)
+		return err
+	})
+	return names, err
+}
+
+// SyncDir makes the entries of a directory durable.
+func (d Dir) SyncDir(name string) error { return d.openDir("sync", name, syncDir) }
+
+func (d Dir) openDir(op, name string, use func(*os.File) error) error {
+	return d.within(op, name, func(root *os.Root) error {
+		if err := d.plainDir(name); err != nil {
+			return err
+		}
+		f, err := root.Open(name)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		return use(f)
+	})
+}
+
+// Space returns the bytes that an ordinary user may still write, and the size
+// of the file system.
+func (d Dir) Space() (free, total int64, err error) {
+	if err := d.Fault.ask("space", d.Path); err != nil {
+		return 0, 0, err
+	}
+	free, total, err = space(d.Path)
+	return free, total, pathError("statfs", d.Path, err)
+}
+
+// A File is an open file. Its methods may be called concurrently with Close.
+type File struct {
+	OS    *os.File
+	fault Fault
+}
+
+// Create makes a new file for reading and writing, with the permissions that
+// the umask allows.
+func (d Dir) Create(name string) (*File, error) {
+	f := &File{fault: d.Fault}
+	err := d.within("create", name, func(root *os.Root) (err error) {
+		f.OS, err = root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Write appends all of b, or fails.
+func (f *File) Write(b []byte) error {
+	err := f.fault.ask("write", f.OS.Name())
+	if err == nil {
+		_, err = f.OS.Write(b)
+	} else if errors.Is(err, io.ErrShortWrite) {
+		_, _ = f.OS.Write(b[:len(b)/2])
+	}
+	return err
+}
+
+// ReadAt implements [io.ReaderAt].
+func (f *File) ReadAt(b []byte, offset int64) (int, error) {
+	if err := f.fault.ask("read", f.OS.Name()); err != nil {
+		return 0, err
+	}
+	return f.OS.ReadAt(b, offset)
+}
+
+// Sync makes the file's bytes durable.
+func (f *File) Sync() error {
+	if err := f.fault.ask("sync", f.OS.Name()); err != nil {
+		return err
+	}
+	return f.OS.Sync()
+}
+
+// Close closes the file, even when it fails.
+func (f *File) Close() error {
+	return errors.Join(f.fault.ask("close", f.OS.Name()), f.OS.Close())
+}
+
+// TryLock takes an exclusive lock that lasts until the file is closed or its
+// process dies. It excludes other opens of the file in this process too.
+func (f *File) TryLock() (locked bool, err error) {
+	if err := f.fault.ask("lock", f.OS.Name()); err != nil {
+		return false, err
+	}
+	conn, err := f.OS.SyscallConn()
+	if err != nil {
+		return false, err
+	}
+	if closed := conn.Control(func(fd uintptr) { locked, err = tryLock(fd) }); closed != nil {
+		return false, closed
+	}
+	return locked, pathError("lock", f.OS.Name(), err)
+}
+
+// Unlock drops the lock at once. Close alone would leave it with any child
+// process that is between fork and exec.
+func (f *File) Unlock() {
+	if conn, err := f.OS.SyscallConn(); err == nil {
+		_ = conn.Control(unlock) // closing the file unlocks it in any case
+	}
+}
+
+// TryLock opens an existing file and locks it. It returns nil if another holds
+// the lock.
+func (d Dir) TryLock(name string) (*File, error) {
+	r, err := d.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{OS: r.File(), fault: d.Fault}
+	if locked, err := f.TryLock(); !locked {
+		_ = f.OS.Close()
+		return nil, err
+	}
+	return f, nil
+}

@@ -1,0 +1,165 @@
+package blockstore
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/blockstore/internal/vfs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// A hold is the lock of every disk that works. Whatever changes a name outside
+// the temporary and trash directories needs one. Readers take none.
+type hold struct {
+	store  *Store
+	locks  []*diskLock
+	missed error // why some disks are not in locks
+}
+
+// A diskLock stays locked while the hold lasts or a step runs under it, so a
+// step that was given up for hung cannot later undo another's work.
+type diskLock struct {
+	*disk
+	file  *vfs.File
+	users atomic.Int32
+}
+
+// use keeps the lock from being released, unless it already has been.
+func (l *diskLock) use() bool {
+	for n := l.users.Load(); n > 0; n = l.users.Load() {
+		if l.users.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *diskLock) release() {
+	if l != nil && l.users.Add(-1) == 0 {
+		l.file.Unlock()
+		_ = l.file.Close() // nothing was written
+	}
+}
+
+// under is call for a step that needs the disk's lock.
+func under[T any](ctx context.Context, l *diskLock, step func() (T, error), undo func(T)) (T, error) {
+	return call(ctx, l.disk, func() (zero T, _ error) {
+		if !l.use() {
+			return zero, context.Canceled // the caller has left
+		}
+		defer l.release()
+		value, err := step()
+		return value, l.report(err)
+	}, undo)
+}
+
+// insist repeats a step that the disk failed. A disk that fails twice is one to
+// go on without; one passing error must not hide what is stored there.
+func insist[T any](step func() (T, error)) (T, error) {
+	value, err := step()
+	if isDiskFault(err) {
+		return step()
+	}
+	return value, err
+}
+
+// lock waits for the locks of all disks. It takes all or none, so processes that
+// list their directories in different orders cannot deadlock.
+func (s *Store) lock(ctx context.Context) (*hold, error) {
+	asked := time.Now()
+	select {
+	case s.turn <- none{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-s.life.Done():
+		return nil, errClosed
+	}
+	h := &hold{store: s}
+	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 4*time.Millisecond) {
+		busy, err := h.try(ctx)
+		if busy == nil && err == nil {
+			return h, nil
+		}
+		h.unlock()
+		if patience := 2 * s.opts.DiskTimeout; err == nil && time.Since(asked) > patience {
+			err = shuffle.ErrBusy.Errorf("another process has held %q for %v; it may be stopped, or stuck on a disk",
+				busy.fs.Abs(lockFile), patience)
+		}
+		if err != nil {
+			<-s.turn
+			return nil, err
+		}
+		time.Sleep(pause/2 + rand.N(pause)) // flock cannot both wait and be cancelled
+	}
+}
+
+// try locks the disks in turn, and returns the first that another has locked.
+func (h *hold) try(ctx context.Context) (busy *disk, err error) {
+	for _, d := range h.store.disks {
+		l, err := insist(func() (*diskLock, error) { return call(ctx, d, d.tryLock, (*diskLock).release) })
+		switch {
+		case errors.Is(err, errUnused):
+		case isDiskFault(err):
+			h.missed = errors.Join(h.missed, err)
+		case err != nil:
+			return nil, err
+		case l == nil:
+			return d, nil
+		default:
+			h.locks = append(h.locks, l)
+		}
+	}
+	return nil, nil
+}
+
+var errUnused = shuffle.ErrInvalid.Errorf("no store has written to the directory")
+
+func (d *disk) tryLock() (*diskLock, error) {
+	file, err := d.fs.TryLock(lockFile)
+	if isMissing(err) && !d.marked.Load() {
+		return nil, errUnused
+	}
+	if file == nil {
+		return nil, d.report(err)
+	}
+	l := &diskLock{disk: d, file: file}
+	l.users.Store(1)
+	return l, nil
+}
+
+// on returns the lock of one disk, or why it is not held.
+func (h *hold) on(d *disk) (*diskLock, error) {
+	for _, l := range h.locks {
+		if l.disk == d {
+			return l, nil
+		}
+	}
+	if h.missed != nil {
+		return nil, h.missed
+	}
+	return nil, shuffle.ErrIO.Errorf("%q: %w", d.fs.Path, errUnmounted)
+}
+
+// each runs a step on every disk, whatever becomes of it on the others.
+func (h *hold) each(ctx context.Context, step func(*disk) error) (err error) {
+	for _, l := range h.locks {
+		_, failed := under(ctx, l, func() (none, error) { return none{}, step(l.disk) }, nil)
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+func (h *hold) unlock() {
+	for _, l := range h.locks {
+		l.release()
+	}
+	h.locks, h.missed = nil, nil
+}
+
+func (h *hold) release() {
+	h.unlock()
+	<-h.store.turn
+}

@@ -1,0 +1,66 @@
+package blockstore
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// A spill is a file of runs, one for each time that memory ran out. A run is a
+// series of sections in partition order, and has one checksum, kept in memory:
+//
+//	| partition (4) | length (4) | bytes ... |
+//
+// All runs share the file, so a writer's descriptors do not grow with its spills.
+type spill struct {
+	file  *temp
+	buf   []byte // not yet written
+	table *crc32.Table
+	sum   uint32 // of the run being written
+	start int64  // of the run being written
+	runs  []run
+}
+
+type run struct {
+	start, end int64
+	sum        uint32
+}
+
+const sectionHeader = 8
+
+func (s *spill) begin(p int, length int64) error {
+	if cap(s.buf)-len(s.buf) < sectionHeader {
+		if err := s.flush(); err != nil {
+			return err
+		}
+	}
+	s.buf = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(s.buf, uint32(p)), uint32(length))
+	return nil
+}
+
+func (s *spill) write(b []byte) error {
+	for {
+		n := min(len(b), cap(s.buf)-len(s.buf))
+		if s.buf, b = append(s.buf, b[:n]...), b[n:]; len(b) == 0 {
+			return nil
+		}
+		if err := s.flush(); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *spill) flush() error {
+	b := s.buf
+	s.buf, s.sum = b[:0], crc32.Update(s.sum, s.table, b)
+	return s.file.write(b)
+}
+
+// endRun closes the run being written.
+func (s *spill) endRun() error {
+	if err := s.flush(); err != nil {
+		return err
+	}
+	s.runs = append(s.runs, run{s.start, s.file.size, s.sum})
+	s.start, s.sum = s.file.size, 0
+	return nil
+}

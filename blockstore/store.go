@@ -1,0 +1,177 @@
+package blockstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/blockstore/internal/vfs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// Options configure a [Store]. Only Dirs is required.
+type Options struct {
+	// Dirs holds one directory for each disk, at most 256, in any order. Missing
+	// ones are made. Files of others that lie in them are left alone.
+	Dirs []string
+	// Sync makes commits and removals survive a loss of power. Without it they
+	// survive the death of the process, and checksums expose a torn file.
+	Sync bool
+	// MinFree is the free space, in bytes, that writers leave on each disk. Zero
+	// means 1% of the disk, but at most 256 MiB. A negative value means no floor.
+	MinFree int64
+	// Retention clears an app once nobody has written to it, and this Store has
+	// opened none of its outputs, for so long. Zero keeps apps until removed.
+	Retention time.Duration
+	// TombstoneTTL is how long a removed app or shuffle answers
+	// [shuffle.ErrRemoved] and refuses writers. Zero means 10 minutes.
+	TombstoneTTL time.Duration
+	// DiskTimeout is how long a disk may take over one step before it counts as
+	// hung and the store goes on without it. Zero means 30 seconds.
+	DiskTimeout time.Duration
+	// Logger is told when a disk is set aside or comes back, and what was swept.
+	// Nil means silence.
+	Logger *slog.Logger
+}
+
+const maxDirs = 256
+
+// A Store holds map outputs in one or more directories. It is safe for
+// concurrent use, and other Stores, in any process, may share its directories.
+type Store struct {
+	opts    Options // with the defaults filled in
+	disks   []*disk
+	content atomic.Uint64 // the last content id given out
+	turn    chan struct{} // held with the file locks, so that goroutines queue instead of polling
+
+	life context.Context // ends at Close
+	end  context.CancelFunc
+	work sync.WaitGroup // goroutines, except those stuck on a disk; see spawn
+
+	mu       sync.Mutex
+	temps    map[*temp]struct{}   // files being written, for Close to delete
+	lastRead map[string]time.Time // by app; kept only if there is a Retention
+}
+
+var (
+	_ shuffle.DiskResolver = (*Store)(nil)
+	_ shuffle.Catalog      = (*Store)(nil)
+)
+
+// Open opens a store, and sweeps it in the background until [Store.Close].
+//
+// A directory that the process may only read can be served and listed. One on a
+// failed disk is set aside, unless all are.
+func Open(ctx context.Context, opts Options) (*Store, error) {
+	s, err := open(ctx, opts, nil)
+	if err != nil {
+		return nil, err
+	}
+	s.work.Go(s.sweepRegularly)
+	for _, d := range s.disks {
+		s.work.Go(d.watch)
+	}
+	return s, nil
+}
+
+// open returns a store that does nothing in the background.
+func open(ctx context.Context, opts Options, fault vfs.Fault) (*Store, error) {
+	switch {
+	case len(opts.Dirs) == 0 || slices.Contains(opts.Dirs, ""):
+		return nil, shuffle.ErrInvalid.Errorf("a store needs at least one directory, and none may be the empty string")
+	case len(opts.Dirs) > maxDirs:
+		return nil, shuffle.ErrLimit.Errorf("%d directories; the limit is %d", len(opts.Dirs), maxDirs)
+	case opts.Retention < 0 || opts.TombstoneTTL < 0 || opts.DiskTimeout < 0:
+		return nil, shuffle.ErrInvalid.Errorf("none of Retention, TombstoneTTL and DiskTimeout may be negative")
+	}
+	opts.TombstoneTTL = cmp.Or(opts.TombstoneTTL, 10*time.Minute)
+	opts.DiskTimeout = cmp.Or(opts.DiskTimeout, 30*time.Second)
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+
+	s := &Store{opts: opts, turn: make(chan struct{}, 1), temps: map[*temp]struct{}{}, lastRead: map[string]time.Time{}}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.content.Store(rand.Uint64())
+	if err := s.addDisks(ctx, fault); err != nil {
+		_ = s.Close() // it has no files to delete
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Store) addDisks(ctx context.Context, fault vfs.Fault) error {
+	var failures []error
+	var seen []os.FileInfo
+	for _, dir := range s.opts.Dirs {
+		d, info, err := newDisk(ctx, s, dir, fault)
+		if d == nil {
+			return err
+		}
+		if slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			return shuffle.ErrInvalid.Errorf("directory %q is given twice", dir)
+		}
+		s.disks, seen = append(s.disks, d), append(seen, info)
+		if err != nil {
+			failures = append(failures, d.report(err))
+		}
+	}
+	if len(failures) == len(s.disks) {
+		return errors.Join(failures...)
+	}
+	return nil
+}
+
+// Close stops the background work and deletes the files of unfinished writers,
+// which can then only be aborted. Committed outputs stay, and files that
+// [Store.Open] returned stay open.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	s.end()
+	temps := s.temps
+	s.temps = nil
+	s.mu.Unlock()
+
+	var err error
+	for t := range temps {
+		if !t.disk.hung() {
+			err = errors.Join(err, t.discard())
+		}
+	}
+	s.work.Wait()
+	return err
+}
+
+var errClosed = shuffle.ErrClosed.Errorf("the store is closed")
+
+// ready returns why a call cannot go on, if it cannot.
+func (s *Store) ready(ctx context.Context) error {
+	if s.life.Err() != nil {
+		return errClosed
+	}
+	return ctx.Err()
+}
+
+// spawn counts a goroutine in s.work, unless Close may already be waiting.
+func (s *Store) spawn() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		return errClosed
+	}
+	s.work.Add(1)
+	return nil
+}
+
+func (s *Store) nextContent() shuffle.ContentID {
+	for {
+		if id := s.content.Add(1); id != 0 {
+			return shuffle.ContentID(id)
+		}
+	}
+}

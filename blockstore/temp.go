@@ -1,0 +1,127 @@
+package blockstore
+
+import (
+	"errors"
+	"io/fs"
+	"sync/atomic"
+
+	"github.com/sluice-shuffle/sluice/blockstore/internal/vfs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// spaceCheckBytes is the most that a file grows between looks at the free space.
+const spaceCheckBytes = 8 << 20
+
+// A temp is a file being written. It is locked for as long as it is open, which
+// tells sweepers in any process that its writer lives.
+type temp struct {
+	disk   *disk
+	name   string
+	file   *vfs.File
+	size   int64
+	credit int64 // bytes it may take before the next look at the free space
+	gone   atomic.Bool
+}
+
+func (d *disk) createTemp(prefix string) (*temp, error) {
+	const tries = 8
+	for range tries {
+		t := &temp{disk: d, name: tempDir + "/" + prefix + randomName()}
+		var err error
+		if t.file, err = d.fs.Create(t.name); err != nil {
+			return nil, d.report(err)
+		}
+		ours, err := t.claim()
+		if ours {
+			return t, nil
+		}
+		_ = t.discard() // a sweeper gets what this leaves
+		if err != nil {
+			return nil, d.report(err)
+		}
+	}
+	return nil, shuffle.ErrBusy.Errorf("new files in %q keep being deleted", d.fs.Abs(tempDir))
+}
+
+// claim locks a new file. Until then it looks abandoned, so a sweeper may have
+// been quicker.
+func (t *temp) claim() (bool, error) {
+	if locked, err := t.file.TryLock(); !locked {
+		return false, err
+	}
+	if _, err := t.disk.fs.Stat(t.name); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	s := t.disk.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.temps == nil {
+		return false, errClosed
+	}
+	s.temps[t] = none{}
+	return true, nil
+}
+
+// write appends b, unless that would take the disk below its floor.
+func (t *temp) write(b []byte) error {
+	n := int64(len(b))
+	if n > t.credit {
+		room, err := t.disk.roomFor(n)
+		if err != nil {
+			return err
+		}
+		t.credit = max(n, min(room/8, spaceCheckBytes)) // others share the room
+	}
+	t.credit, t.size = t.credit-n, t.size+n
+	return t.blame(t.file.Write(b))
+}
+
+// blame is disk.report for a file that Store.Close may have closed.
+func (t *temp) blame(err error) error {
+	if err != nil && t.disk.store.life.Err() != nil {
+		return errClosed
+	}
+	return t.disk.report(err)
+}
+
+// forget gives up the file, and reports whether it was still to be given up.
+func (t *temp) forget() bool {
+	s := t.disk.store
+	s.mu.Lock()
+	delete(s.temps, t)
+	s.mu.Unlock()
+	return !t.gone.Swap(true)
+}
+
+// discard closes and deletes the file, unless it is nil or has been published.
+func (t *temp) discard() error {
+	if t == nil || !t.forget() {
+		return nil
+	}
+	_ = t.file.Close() // its bytes are not wanted
+	err := t.disk.fs.Remove(t.name)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = t.disk.fs.Remove(t.name + voidSuffix)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return t.disk.report(err)
+}
+
+// publish moves the file to its final name. The caller holds the disk's lock,
+// which keeps sweepers off the file once closing has unlocked it.
+func (t *temp) publish(name string) error {
+	if err := t.file.Close(); err != nil { // some file systems report failed writes only now
+		return err
+	}
+	err := t.disk.fs.Rename(t.name, name)
+	if err == nil {
+		t.forget()
+	} else if _, absent := t.disk.fs.Stat(t.name + voidSuffix); absent == nil {
+		return shuffle.ErrRemoved.Errorf("the shuffle or its app was removed while the output was being written")
+	}
+	return err
+}

@@ -1,0 +1,121 @@
+package blockstore
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// A tombstone is an empty file that says, by its modification time, when an app
+// or a shuffle was removed. While one is on a disk, expired or not, nothing in
+// its scope is committed there. So whatever lies under a tombstone is left over
+// from the removal, and anyone who holds the lock may delete it.
+
+// tombstones fails with ErrRemoved if a shuffle or its app has a live tombstone.
+// Otherwise it returns those of the two that have an expired one.
+func (d *disk) tombstones(id shuffle.ID) (expired []shuffle.Scope, err error) {
+	for i, scope := range [...]shuffle.Scope{shuffle.AppScope(id.App), shuffle.ShuffleScope(id)} {
+		left, exists, err := d.tombstone(scope)
+		switch {
+		case err != nil:
+			return nil, err
+		case exists && left > 0:
+			return nil, shuffle.ErrRemoved.Errorf(
+				"%s %q was removed; to write, pick another %s, or wait %v until it is free, or free it now with Store.Reuse",
+				[...]string{"app", "shuffle"}[i], scope, [...]string{"app name", "shuffle number"}[i], left.Truncate(time.Second)+time.Second)
+		case exists:
+			expired = append(expired, scope)
+		}
+	}
+	return expired, nil
+}
+
+// tombstone returns how long a tombstone has left.
+func (d *disk) tombstone(scope shuffle.Scope) (left time.Duration, exists bool, err error) {
+	info, err := d.fs.Stat(tombstoneFile(scope))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, false, nil
+	} else if err != nil {
+		return 0, false, err
+	}
+	return time.Until(info.ModTime().Add(d.store.opts.TombstoneTTL)), true, nil
+}
+
+// bury writes a tombstone, or renews it.
+func (d *disk) bury(scope shuffle.Scope) error {
+	name := tombstoneFile(scope)
+	if _, exists, err := d.tombstone(scope); err != nil {
+		return err
+	} else if !exists {
+		return d.touch(name)
+	}
+	fresh := tempDir + "/tombstone-" + randomName()
+	if err := d.touch(fresh); err != nil {
+		return err
+	}
+	return d.fs.Rename(fresh, name)
+}
+
+// lift deletes a tombstone, after finishing the removal that it stands for.
+func (d *disk) lift(scope shuffle.Scope) error {
+	if _, exists, err := d.tombstone(scope); !exists {
+		return err
+	}
+	if _, err := d.drop(scope); err != nil {
+		return err
+	}
+	if err := d.fs.Remove(tombstoneFile(scope)); err != nil {
+		return err
+	}
+	return d.syncDirs(removedDir) // back after a power loss, it would doom new outputs
+}
+
+// buried returns the apps and shuffles that have a tombstone.
+func (d *disk) buried() ([]shuffle.Scope, error) {
+	names, err := d.names(removedDir)
+	var scopes []shuffle.Scope
+	for _, name := range names {
+		if scope, ok := parseTombstoneFile(name); ok {
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes, err
+}
+
+// Reuse frees the name of a removed app or shuffle before its tombstone expires.
+// For an app it also frees all its shuffles; for a shuffle, also the name of its
+// app. It does nothing to a name that is free.
+//
+// Writers that began before the removal still fail. But a task of the old run
+// that begins after Reuse cannot be told from one of the new run, so call it only
+// when the old run has stopped.
+func (s *Store) Reuse(ctx context.Context, scope shuffle.Scope) error {
+	app, err := namedApp(scope)
+	if err != nil {
+		return err
+	}
+	id, isShuffle := scope.Shuffle()
+	h, err := s.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer h.release()
+	return h.each(ctx, func(d *disk) (err error) {
+		scopes := []shuffle.Scope{shuffle.AppScope(app), shuffle.ShuffleScope(id)}
+		if !isShuffle {
+			scopes, err = d.buried()
+			scopes = slices.DeleteFunc(scopes, func(buried shuffle.Scope) bool {
+				other, _ := buried.App()
+				return other != app
+			})
+		}
+		for _, scope := range scopes {
+			err = errors.Join(err, d.lift(scope))
+		}
+		return err
+	})
+}
