@@ -1,0 +1,128 @@
+package tracker
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker/internal/state"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// Register announces a shuffle. A second call for the same id fails with
+// [shuffle.ErrExists], but the client's own retries of one call do not. The id of
+// a removed shuffle is [shuffle.ErrRemoved] until Options.KeepRemoved has passed.
+func (c *Client) Register(ctx context.Context, id shuffle.ID, maps, partitions int) error {
+	if err := cmp.Or(id.Validate(), state.CheckShape(maps, partitions)); err != nil {
+		return err
+	}
+	request := &wire.TrackerRegister{Shuffle: id, Maps: maps, Partitions: partitions, Token: newToken()}
+	return c.change(ctx, wire.KindTrackerRegister, request, nil)
+}
+
+// Added says what became of a status.
+type Added struct {
+	// Ignored is set if the map began before its executor or host was declared
+	// lost. The tracker has not kept the output.
+	Ignored bool
+	// Current is the attempt that readers of the map get, or -1 if it has none.
+	// The first attempt to arrive stays current while a copy of it lives; later
+	// ones stand by.
+	Current int64
+}
+
+// Add registers a map's output. Adding it again changes nothing. The same attempt
+// and content id at another location is a copy.
+func (c *Client) Add(ctx context.Context, id shuffle.ID, status shuffle.MapStatus) (Added, error) {
+	added, err := c.AddAll(ctx, id, []shuffle.MapStatus{status})
+	if err != nil {
+		return Added{}, err
+	}
+	return added[0], nil
+}
+
+// AddAll adds any number of outputs, in order, and returns a result for each.
+// After an error some may have been added; the call is safe to repeat.
+func (c *Client) AddAll(ctx context.Context, id shuffle.ID, statuses []shuffle.MapStatus) ([]Added, error) {
+	if err := id.Validate(); err != nil {
+		return nil, err
+	}
+	for _, status := range statuses {
+		if err := status.Validate(); err != nil {
+			return nil, err
+		}
+	}
+	added := make([]Added, 0, len(statuses))
+	for {
+		request, reply := wire.TrackerAdd{Shuffle: id, Statuses: statuses[len(added):]}, wire.TrackerAddReply{}
+		request.Statuses = request.Statuses[:request.Fit()]
+		if err := c.change(ctx, wire.KindTrackerAdd, &request, &reply); err != nil {
+			return nil, err
+		}
+		if len(reply.Results) != len(request.Statuses) {
+			return nil, errBadReply("it has not one result for each status")
+		}
+		for _, result := range reply.Results {
+			added = append(added, Added(result))
+		}
+		if len(added) == len(statuses) {
+			return added, nil
+		}
+	}
+}
+
+// RemoveOutput forgets one attempt at one location, and reports whether it was
+// there. Any other attempt or copy stays, so a late report of a failure does no
+// harm. It reports false, too, if only a retry of the call was answered.
+func (c *Client) RemoveOutput(ctx context.Context, id shuffle.OutputID, location shuffle.Location) (bool, error) {
+	if err := cmp.Or(id.Validate(), location.Validate()); err != nil {
+		return false, err
+	}
+	var reply wire.TrackerCount
+	err := c.change(ctx, wire.KindTrackerRemoveOutput, &wire.TrackerRemoveOutput{Output: id, Location: location}, &reply)
+	return reply.Outputs > 0, err
+}
+
+// RemoveExecutor declares an app's executor lost, and returns how many outputs
+// went with it. An empty app means every app that the client's key opens.
+//
+// Outputs that a service holds stay. Others from that executor are ignored from
+// now on if their MapStatus.Epoch is from before this call, so later work can use
+// the same executor id.
+func (c *Client) RemoveExecutor(ctx context.Context, app, executor string) (int, error) {
+	return c.lose(ctx, wire.KindTrackerRemoveExecutor, app, executor)
+}
+
+// RemoveHost is like RemoveExecutor for every location whose address has this
+// host, services included. Given HOST:PORT, it takes that address alone. Names
+// are compared as text, and not resolved.
+func (c *Client) RemoveHost(ctx context.Context, app, host string) (int, error) {
+	return c.lose(ctx, wire.KindTrackerRemoveHost, app, host)
+}
+
+func (c *Client) lose(ctx context.Context, kind wire.Kind, app, name string) (int, error) {
+	var reply wire.TrackerCount
+	err := c.change(ctx, kind, &wire.TrackerLoss{App: app, Name: name, Token: newToken()}, &reply)
+	return reply.Outputs, err
+}
+
+// RemoveShuffle forgets a shuffle, whether or not it is registered, and makes
+// calls about it fail with [shuffle.ErrRemoved]. It deletes no files; call
+// [Client.Addresses] first to learn where they are.
+func (c *Client) RemoveShuffle(ctx context.Context, id shuffle.ID) error {
+	if err := id.Validate(); err != nil {
+		return err
+	}
+	defer c.cache.drop(func(cached shuffle.ID) bool { return cached == id })
+	return c.change(ctx, wire.KindTrackerRemoveShuffle, &wire.TrackerShuffle{Shuffle: id}, nil)
+}
+
+// RemoveApp is RemoveShuffle for every shuffle of an app, including those that it
+// has yet to register.
+func (c *Client) RemoveApp(ctx context.Context, app string) error {
+	if err := shuffle.ValidateApp(app); err != nil {
+		return err
+	}
+	defer c.cache.drop(func(cached shuffle.ID) bool { return cached.App == app })
+	return c.change(ctx, wire.KindTrackerRemoveApp, &wire.TrackerApp{App: app}, nil)
+}

@@ -1,0 +1,192 @@
+package state
+
+import (
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// The most that the parts of a page take on the wire, in bytes. A location is
+// also charged enough to keep a page within wire.TrackerMaxLocations.
+const (
+	pageRoom     = wire.MaxBody - 1024
+	pageMap      = 20
+	pageCopy     = 3
+	pageLocation = wire.MaxBody / wire.TrackerMaxLocations
+	pageWorstMap = pageMap + shuffle.MaxCopies*(pageCopy+pageLocation+2*shuffle.MaxNameLen)
+)
+
+// Missing lists the maps of a shuffle that have no output.
+func (s *State) Missing(id shuffle.ID) (*wire.TrackerMissing, error) {
+	t, err := s.find(id)
+	if err != nil {
+		return nil, err
+	}
+	return new(t.missing(shuffle.Range{End: len(t.maps)}, nil)), nil
+}
+
+// Lookup answers one page of a lookup. The reply shares no memory that changes.
+func (s *State) Lookup(m *wire.TrackerLookup, now time.Time) (*wire.TrackerLookupReply, error) {
+	t, err := s.find(m.Shuffle)
+	if err != nil {
+		return nil, err
+	}
+	t.use(now)
+	maps, err := t.checkLookup(m)
+	if err != nil {
+		return nil, err
+	}
+	reply := &wire.TrackerLookupReply{Epoch: s.epoch, Missing: t.missing(maps, m.Pins)}
+	if len(reply.Missing.Maps) > 0 {
+		return reply, nil
+	}
+	reply.Stamp = wire.TrackerStamp{Incarnation: s.config.Incarnation, Version: t.versionOf(maps)}
+	reply.Coarse, reply.Total = t.sizes.coarse(), maps.Len()
+	wantTable, wantSizes := true, true
+	if m.Stamp == reply.Stamp {
+		if m.Skip > maps.Len() {
+			return nil, shuffle.ErrInvalid.Errorf("a page from map %d of a lookup of %d", m.Skip, maps.Len())
+		}
+		maps.Start += m.Skip
+		wantTable, wantSizes = !m.HaveTable, !m.HaveSizes
+	}
+	width := 0
+	if wantSizes {
+		width = m.Partitions.Len()
+		maps.End = min(maps.End, maps.Start+pageRoom/width)
+	}
+	if wantTable {
+		reply.Table = t.locate(maps, m.Pins, width)
+		maps.End = maps.Start + len(reply.Table.Copies)
+	}
+	if wantSizes {
+		reply.Sizes = t.readSizes(maps, m.Pins, m.Partitions)
+	}
+	reply.Count = maps.Len()
+	return reply, nil
+}
+
+// checkLookup returns the maps that a valid lookup covers.
+func (t *table) checkLookup(m *wire.TrackerLookup) (shuffle.Range, error) {
+	maps := m.Maps
+	if maps == (shuffle.Range{}) {
+		maps.End = len(t.maps)
+	} else if maps.Validate(len(t.maps)) != nil {
+		return maps, shuffle.ErrInvalid.Errorf("maps %v are none, or not among the %d of shuffle %v", maps, len(t.maps), t.id)
+	}
+	if m.Partitions.Validate(t.sizes.partitions) != nil {
+		return maps, shuffle.ErrInvalid.Errorf("partitions %v are none, or not among the %d of shuffle %v", m.Partitions, t.sizes.partitions, t.id)
+	}
+	if n := len(m.Pins); n > 0 && m.Pins[n-1].Map >= len(t.maps) {
+		return maps, shuffle.ErrInvalid.Errorf("map %d is pinned, but shuffle %v has %d maps", m.Pins[n-1].Map, t.id, len(t.maps))
+	}
+	if blocks := int64(maps.Len()) * int64(m.Partitions.Len()); blocks > wire.TrackerMaxBlocks {
+		return maps, shuffle.ErrLimit.Errorf("a lookup of %d blocks; the limit is %d: ask for fewer maps or partitions", blocks, wire.TrackerMaxBlocks)
+	}
+	return maps, nil
+}
+
+// versionOf returns the version of the last change to any of the maps, so that
+// news of other maps neither spoils a cache nor restarts a paged lookup.
+func (t *table) versionOf(maps shuffle.Range) uint64 {
+	if maps.Len() == len(t.maps) {
+		return t.version
+	}
+	version := t.born
+	for i := maps.Start; i < maps.End; i++ {
+		version = max(version, t.maps[i].version)
+	}
+	return version
+}
+
+// A chooser picks the outputs that a lookup reads, for maps in ascending order.
+type chooser struct {
+	pins []wire.TrackerPin
+	buf  [shuffle.MaxCopies]output
+}
+
+// choose returns the copies of the pinned attempt, or else of the current one.
+// They are valid until the next call.
+func (c *chooser) choose(index int, e *entry) []output {
+	for len(c.pins) > 0 && c.pins[0].Map < index {
+		c.pins = c.pins[1:]
+	}
+	pinned := len(c.pins) > 0 && c.pins[0].Map == index
+	if !pinned && len(e.rest) == 0 && !e.missing() {
+		c.buf[0] = e.first
+		return c.buf[:1]
+	}
+	list := e.list(c.buf[:0])
+	for pinned && len(list) > 0 && list[0].attempt != c.pins[0].Attempt {
+		list = list[1:]
+	}
+	for i := range list {
+		if list[i].group != list[0].group {
+			return list[:i]
+		}
+	}
+	return list
+}
+
+func (t *table) missing(maps shuffle.Range, pins []wire.TrackerPin) (missing wire.TrackerMissing) {
+	if t.done == len(t.maps) && len(pins) == 0 {
+		return missing
+	}
+	c := chooser{pins: pins}
+	for i := maps.Start; i < maps.End; i++ {
+		if e := &t.maps[i]; len(c.choose(i, e)) == 0 {
+			missing.Maps = append(missing.Maps, i)
+			missing.Lost = missing.Lost || e.version != 0
+		}
+	}
+	return missing
+}
+
+// locate returns the table for as many of the maps as fit in a page, if each
+// also brings width sizes.
+func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int) *wire.TrackerTable {
+	n := min(maps.Len(), wire.TrackerMaxPageMaps)
+	out := &wire.TrackerTable{
+		Locations: make([]shuffle.Location, 0, min(n, len(t.places.index))),
+		Attempts:  make([]int64, 0, n), Contents: make([]shuffle.ContentID, 0, n),
+		Copies: make([]uint8, 0, n), Places: make([]uint32, 0, n),
+	}
+	numbers := make([]uint32, len(t.places.list)) // in the page, from 1
+	c, room := chooser{pins: pins}, pageRoom
+	for i := maps.Start; i < maps.Start+n && room >= pageWorstMap+width; i++ {
+		copies := c.choose(i, &t.maps[i])
+		out.Attempts = append(out.Attempts, copies[0].attempt)
+		out.Contents = append(out.Contents, copies[0].content)
+		out.Copies = append(out.Copies, uint8(len(copies)))
+		room -= pageMap + width + pageCopy*len(copies)
+		for _, o := range copies {
+			if numbers[o.place] == 0 {
+				l := t.places.list[o.place].Location
+				out.Locations = append(out.Locations, l)
+				numbers[o.place] = uint32(len(out.Locations))
+				room -= pageLocation + len(l.Executor) + len(l.Addr)
+			}
+			out.Places = append(out.Places, numbers[o.place]-1)
+		}
+	}
+	return out
+}
+
+func (t *table) readSizes(maps shuffle.Range, pins []wire.TrackerPin, partitions shuffle.Range) []shuffle.Size {
+	width := partitions.Len()
+	sizes := make([]shuffle.Size, maps.Len()*width)
+	for i := range maps.Len() {
+		t.sizes.read(sizes[i*width:(i+1)*width], maps.Start+i, partitions.Start)
+	}
+	c := chooser{pins: pins}
+	for _, pin := range pins {
+		if pin.Map < maps.Start || pin.Map >= maps.End {
+			continue
+		}
+		if row := t.standby[rowKey{int32(pin.Map), c.choose(pin.Map, &t.maps[pin.Map])[0].group}]; row != nil {
+			expand(sizes[(pin.Map-maps.Start)*width:][:width], row, 1, partitions.Start, t.sizes.shift)
+		}
+	}
+	return sizes
+}

@@ -1,0 +1,76 @@
+package state
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// What a mark is about. The values are stored.
+const (
+	markApp      = 'a'
+	markShuffle  = 's'
+	markExecutor = 'e'
+	markHost     = 'h'
+)
+
+type markKey struct {
+	kind byte
+	app  string // "" when a loss is every app's
+	name string
+}
+
+// A mark remembers a removal or a loss, so that what arrives late is known for
+// what it is.
+type mark struct {
+	key   markKey
+	epoch uint64 // the first after the event
+	at    time.Time
+	// Of a loss: the call that declared it, and its answer.
+	token   uint64
+	outputs int
+}
+
+func shuffleMark(id shuffle.ID) markKey {
+	return markKey{kind: markShuffle, app: id.App, name: strconv.Itoa(id.Shuffle)}
+}
+
+func (m *mark) time() string { return m.at.UTC().Format(time.RFC3339) }
+
+func (s *State) mark(key markKey) *mark {
+	if element := s.marks[key]; element != nil {
+		return element.Value.(*mark)
+	}
+	return nil
+}
+
+// setMark raises the epoch and remembers m, in place of an earlier mark with its
+// key. When there are too many the oldest goes, since a removal is never refused.
+func (s *State) setMark(m *mark) {
+	s.raiseEpoch()
+	m.epoch = s.epoch
+	if old := s.marks[m.key]; old != nil {
+		s.markOrder.Remove(old)
+	}
+	s.marks[m.key] = s.markOrder.PushBack(m)
+	s.recordMark(m)
+	if len(s.marks) > s.config.MaxMarks {
+		s.forgetOldest()
+	}
+}
+
+// Forget drops the removals and losses from before a time. The ids of those
+// shuffles and apps can then be registered again.
+func (s *State) Forget(before time.Time) {
+	for len(s.marks) > 0 && s.markOrder.Front().Value.(*mark).at.Before(before) {
+		s.forgetOldest()
+	}
+}
+
+func (s *State) forgetOldest() {
+	m := s.markOrder.Remove(s.markOrder.Front()).(*mark)
+	delete(s.marks, m.key)
+	s.version++
+	s.recordMarkGone(m)
+}

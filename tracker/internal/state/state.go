@@ -1,0 +1,286 @@
+// Package state is the tracker's registry as a plain state machine. It has no
+// lock, clock, disk or socket: callers pass the time in, and collect what must
+// be stored with [State.TakeChanges].
+//
+// Methods that only read may run at the same time as each other. Any other
+// needs the State to itself.
+package state
+
+import (
+	"cmp"
+	"container/list"
+	"iter"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// Config is what a State starts from.
+type Config struct {
+	Incarnation uint64 // not zero, and different at each start
+	Epoch       uint64 // not zero
+	MaxBytes    int64
+	MaxMarks    int
+	Record      bool // whether TakeChanges has anything to give
+}
+
+// State is everything that a tracker knows.
+type State struct {
+	config Config
+	// epoch rises whenever an output or shuffle goes, or a loss is declared. It
+	// orders completions against losses.
+	epoch uint64
+	// version rises with every change. It orders cached answers, and records on
+	// their way to the disk, against changes. It means nothing after a restart.
+	version uint64
+
+	apps map[string]map[int]*table // no inner map is empty
+	// Sums over all tables. bytes passes MaxBytes only by Restore.
+	shuffles, outputs int
+	bytes             int64
+
+	marks     map[markKey]*list.Element
+	markOrder list.List // of *mark, oldest first
+
+	changes []Change
+}
+
+// A table is one registered shuffle.
+type table struct {
+	id         shuffle.ID
+	token      uint64
+	registered time.Time
+	used       atomic.Int64 // Unix nanoseconds; readers set it too
+	// The versions at which it was registered and last changed.
+	born, version uint64
+
+	maps    []entry
+	done    int // maps with an output
+	outputs int
+	bytes   int64 // its share of State.bytes
+
+	sizes   matrix                    // of each map's current attempt
+	standby map[rowKey][]shuffle.Size // of every other attempt
+	places  places
+}
+
+// New returns an empty State.
+func New(config Config) *State {
+	return &State{
+		config: config, epoch: config.Epoch, version: 1,
+		apps: map[string]map[int]*table{}, marks: map[markKey]*list.Element{},
+	}
+}
+
+// Version returns a number that rises with every change.
+func (s *State) Version() uint64 { return s.version }
+
+// VersionOf returns the version after which nothing said about a shuffle has
+// changed.
+func (s *State) VersionOf(id shuffle.ID) uint64 {
+	if t := s.apps[id.App][id.Shuffle]; t != nil {
+		return t.version
+	}
+	return s.version
+}
+
+// Held returns how many shuffles and outputs there are, and their cost in bytes.
+func (s *State) Held() (shuffles, outputs int, bytes int64) { return s.shuffles, s.outputs, s.bytes }
+
+func (s *State) raiseEpoch() {
+	s.epoch++
+	s.version++
+	s.recordEpoch()
+}
+
+func (s *State) charge(t *table, bytes int64) {
+	t.bytes += bytes
+	s.bytes += bytes
+}
+
+func (s *State) find(id shuffle.ID) (*table, error) {
+	if t := s.apps[id.App][id.Shuffle]; t != nil {
+		return t, nil
+	}
+	if err := s.checkAbsent(id); err != nil {
+		return nil, err
+	}
+	return nil, shuffle.ErrNotRegistered.Errorf("the tracker has no shuffle %v", id)
+}
+
+// checkAbsent fails if an id that names no table is invalid or was removed.
+func (s *State) checkAbsent(id shuffle.ID) error {
+	if err := id.Validate(); err != nil {
+		return err
+	}
+	if m := s.mark(markKey{kind: markApp, app: id.App}); m != nil {
+		return shuffle.ErrRemoved.Errorf("app %s was removed at %s, and shuffle %v with it", id.App, m.time(), id)
+	}
+	if m := s.mark(shuffleMark(id)); m != nil {
+		return shuffle.ErrRemoved.Errorf("shuffle %v was removed, or expired, at %s", id, m.time())
+	}
+	return nil
+}
+
+// Register adds a shuffle. It sets aside all the memory that one output for each
+// map will take, so that a job is refused at its start and not midway.
+func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
+	if t := s.apps[m.Shuffle.App][m.Shuffle.Shuffle]; t != nil {
+		if m.Token != 0 && m.Token == t.token {
+			return nil
+		}
+		return shuffle.ErrExists.Errorf("shuffle %v is registered, with %d maps and %d partitions", t.id, len(t.maps), t.sizes.partitions)
+	}
+	if err := cmp.Or(s.checkAbsent(m.Shuffle), CheckShape(m.Maps, m.Partitions)); err != nil {
+		return err
+	}
+	// Leave room for later shuffles, and for the locations and further attempts
+	// of those already here.
+	free := s.config.MaxBytes - s.bytes
+	room := free - max(free/4, s.config.MaxBytes/16)
+	shift := uint(0)
+	for tableCost(m.Maps, m.Partitions, shift) > room {
+		if columns(m.Partitions, shift) == 1 {
+			return shuffle.ErrLimit.Errorf("even a summary of shuffle %v needs %d bytes, and the tracker holds %d of its %d: remove shuffles, or give it more memory",
+				m.Shuffle, tableCost(m.Maps, m.Partitions, shift), s.bytes, s.config.MaxBytes)
+		}
+		shift++
+	}
+	s.version++
+	s.recordTable(s.insert(m, shift, now, now))
+	return nil
+}
+
+// CheckShape reports whether a shuffle can have so many maps and partitions.
+func CheckShape(maps, partitions int) error {
+	switch {
+	case maps < 0 || partitions < 1:
+		return shuffle.ErrInvalid.Errorf("a shuffle cannot have %d maps and %d partitions", maps, partitions)
+	case maps > shuffle.MaxMaps || partitions > shuffle.MaxPartitions:
+		return shuffle.ErrLimit.Errorf("a shuffle of %d maps and %d partitions; the limits are %d and %d",
+			maps, partitions, shuffle.MaxMaps, shuffle.MaxPartitions)
+	}
+	return nil
+}
+
+func (s *State) insert(m *wire.TrackerRegister, shift uint, registered, now time.Time) *table {
+	t := &table{
+		id: m.Shuffle, token: m.Token, registered: registered, born: s.version, version: s.version,
+		maps: make([]entry, m.Maps), sizes: newMatrix(m.Maps, m.Partitions, shift),
+	}
+	t.use(now)
+	if s.apps[t.id.App] == nil {
+		s.apps[t.id.App] = map[int]*table{}
+	}
+	s.apps[t.id.App][t.id.Shuffle] = t
+	s.shuffles++
+	s.charge(t, tableCost(m.Maps, m.Partitions, shift))
+	return t
+}
+
+func (t *table) use(now time.Time) { t.used.Store(now.UnixNano()) }
+
+// tables yields the shuffles of an app, or of all for "". The loop may drop them.
+func (s *State) tables(app string) iter.Seq[*table] {
+	apps := s.apps
+	if app != "" {
+		apps = map[string]map[int]*table{app: s.apps[app]}
+	}
+	return func(yield func(*table) bool) {
+		for _, tables := range apps {
+			for _, t := range tables {
+				if !yield(t) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func checkAppOrAll(app string) error {
+	if app == "" {
+		return nil
+	}
+	return shuffle.ValidateApp(app)
+}
+
+func (s *State) info(t *table) wire.TrackerInfo {
+	return wire.TrackerInfo{
+		Shuffle: t.id, Maps: len(t.maps), Partitions: t.sizes.partitions, Done: t.done, Outputs: t.outputs,
+		Bytes: t.sizes.bytes(), Coarse: t.sizes.coarse(), Epoch: s.epoch, Registered: t.registered.UnixMilli(),
+	}
+}
+
+// Describe returns a shuffle's shape and progress.
+func (s *State) Describe(id shuffle.ID) (*wire.TrackerInfo, error) {
+	t, err := s.find(id)
+	if err != nil {
+		return nil, err
+	}
+	return new(s.info(t)), nil
+}
+
+// Totals returns the bytes in each partition, over the maps that are done.
+func (s *State) Totals(id shuffle.ID) (*wire.TrackerTotals, error) {
+	t, err := s.find(id)
+	if err != nil {
+		return nil, err
+	}
+	return &wire.TrackerTotals{Info: s.info(t), Bytes: t.sizes.partitionTotals()}, nil
+}
+
+// Complete reports whether a shuffle is registered and all its maps have an
+// output. It counts as a use.
+func (s *State) Complete(id shuffle.ID, now time.Time) (bool, error) {
+	t := s.apps[id.App][id.Shuffle]
+	if t == nil {
+		return false, s.checkAbsent(id)
+	}
+	t.use(now)
+	return t.done == len(t.maps), nil
+}
+
+// Shuffles returns a page of shuffles.
+func (s *State) Shuffles(m *wire.TrackerShuffles) (*wire.TrackerShufflesReply, error) {
+	if err := checkAppOrAll(m.App); err != nil {
+		return nil, err
+	}
+	var found []*table
+	for t := range s.tables(m.App) {
+		if compareIDs(t.id, m.After) > 0 {
+			found = append(found, t)
+		}
+	}
+	slices.SortFunc(found, func(a, b *table) int { return compareIDs(a.id, b.id) })
+	reply := &wire.TrackerShufflesReply{More: len(found) > wire.TrackerMaxItems}
+	for _, t := range found[:min(len(found), wire.TrackerMaxItems)] {
+		reply.Shuffles = append(reply.Shuffles, s.info(t))
+	}
+	return reply, nil
+}
+
+func compareIDs(a, b shuffle.ID) int {
+	return cmp.Or(strings.Compare(a.App, b.App), cmp.Compare(a.Shuffle, b.Shuffle))
+}
+
+// Addresses returns a page of the addresses that hold any output of a shuffle.
+func (s *State) Addresses(m *wire.TrackerAddresses) (*wire.TrackerAddressesReply, error) {
+	t, err := s.find(m.Shuffle)
+	if err != nil {
+		return nil, err
+	}
+	var found []string
+	for location := range t.places.index {
+		if location.Addr > m.After {
+			found = append(found, location.Addr)
+		}
+	}
+	slices.Sort(found)
+	found = slices.Compact(found)
+	n := min(len(found), wire.TrackerMaxItems)
+	return &wire.TrackerAddressesReply{Addresses: found[:n], More: n < len(found)}, nil
+}

@@ -1,0 +1,75 @@
+package tracker
+
+import (
+	"sync/atomic"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// Stats is a snapshot of a [Registry], for metrics. Counts run from Open.
+type Stats struct {
+	// Calls counts requests by name: register, describe, shuffles, add, lookup,
+	// missing, totals, wait, addresses, remove_output, remove_executor,
+	// remove_host, remove_shuffle and remove_app. Every name is always there.
+	Calls map[string]uint64
+	// Errors counts the requests that failed, by the kinds that have occurred.
+	Errors map[shuffle.Kind]uint64
+
+	Shuffles int
+	Outputs  int   // attempts and copies included
+	Waiting  int   // waits whose answer is being held back
+	Bytes    int64 // memory held or set aside for shuffles
+	MaxBytes int64
+
+	Commits uint64 // writes to Options.Dir; concurrent changes share one
+	// DiskError is why the last write to Options.Dir failed, or nil if it did not.
+	DiskError error
+}
+
+type counts struct {
+	calls  [len(callNames)]atomic.Uint64
+	errors [256]atomic.Uint64
+}
+
+const firstKind = wire.KindTrackerRegister
+
+var callNames = [...]string{
+	wire.KindTrackerRegister - firstKind:       "register",
+	wire.KindTrackerDescribe - firstKind:       "describe",
+	wire.KindTrackerShuffles - firstKind:       "shuffles",
+	wire.KindTrackerAdd - firstKind:            "add",
+	wire.KindTrackerLookup - firstKind:         "lookup",
+	wire.KindTrackerMissing - firstKind:        "missing",
+	wire.KindTrackerTotals - firstKind:         "totals",
+	wire.KindTrackerWait - firstKind:           "wait",
+	wire.KindTrackerAddresses - firstKind:      "addresses",
+	wire.KindTrackerRemoveOutput - firstKind:   "remove_output",
+	wire.KindTrackerRemoveExecutor - firstKind: "remove_executor",
+	wire.KindTrackerRemoveHost - firstKind:     "remove_host",
+	wire.KindTrackerRemoveShuffle - firstKind:  "remove_shuffle",
+	wire.KindTrackerRemoveApp - firstKind:      "remove_app",
+}
+
+// Stats returns the registry's counters. It never waits for the disk.
+func (r *Registry) Stats() Stats {
+	s := Stats{Calls: map[string]uint64{}, Errors: map[shuffle.Kind]uint64{}, MaxBytes: r.options.MaxBytes}
+	for i, name := range callNames {
+		s.Calls[name] = r.counts.calls[i].Load()
+	}
+	for kind := range r.counts.errors {
+		if n := r.counts.errors[kind].Load(); n > 0 && kind > 0 {
+			s.Errors[shuffle.Kind(kind)] = n
+		}
+	}
+	if r.journal != nil {
+		s.Commits, s.DiskError = r.journal.Status()
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	s.Shuffles, s.Outputs, s.Bytes = r.state.Held()
+	for _, w := range r.waiters {
+		s.Waiting += w.calls
+	}
+	return s
+}

@@ -1,0 +1,90 @@
+package tracker
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+const (
+	// maxHold is the longest that a wait's answer is held back.
+	maxHold = 10 * time.Second
+	// maxParked bounds the waits from the network that are held back. Each fills
+	// one of the engine's places for calls, and the adds that they wait for need
+	// those too. Further waits are answered at once, and their clients poll.
+	maxParked = 512
+)
+
+// waiters are the calls that wait for one shuffle.
+type waiters struct {
+	calls int
+	news  chan struct{} // closed when the shuffle is complete or removed
+}
+
+// wait answers a long poll.
+func (r *Registry) wait(ctx context.Context, m *wire.TrackerWait, remote bool) (*wire.TrackerWaitReply, error) {
+	if w := r.park(m.Shuffle, remote); w != nil {
+		hold := time.NewTimer(time.Duration(min(m.Millis, maxHold.Milliseconds())) * time.Millisecond)
+		select {
+		case <-w.news:
+		case <-hold.C:
+		case <-r.closing:
+		case <-ctx.Done():
+		}
+		hold.Stop()
+		r.unpark(m.Shuffle, w, remote)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	reply := new(wire.TrackerWaitReply)
+	return reply, r.view(ctx, m.Shuffle, func() (err error) {
+		reply.Complete, err = r.state.Complete(m.Shuffle, time.Now())
+		return err
+	})
+}
+
+// park joins the waiters for a shuffle, or returns nil if the call is not to wait.
+func (r *Registry) park(id shuffle.ID, remote bool) *waiters {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.settledLocked(id, time.Now()) || remote && r.parked >= maxParked {
+		return nil
+	}
+	w := r.waiters[id]
+	if w == nil {
+		w = &waiters{news: make(chan struct{})}
+		r.waiters[id] = w
+	}
+	if w.calls++; remote {
+		r.parked++
+	}
+	return w
+}
+
+func (r *Registry) unpark(id shuffle.ID, w *waiters, remote bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if w.calls--; remote {
+		r.parked--
+	}
+	if w.calls == 0 && r.waiters[id] == w {
+		delete(r.waiters, id)
+	}
+}
+
+func (r *Registry) settledLocked(id shuffle.ID, now time.Time) bool {
+	complete, err := r.state.Complete(id, now)
+	return complete || err != nil
+}
+
+func (r *Registry) wakeLocked(now time.Time) {
+	for id, w := range r.waiters {
+		if r.settledLocked(id, now) {
+			close(w.news)
+			delete(r.waiters, id)
+		}
+	}
+}
