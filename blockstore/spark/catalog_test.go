@@ -1,0 +1,75 @@
+package spark_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sluice-shuffle/sluice/blockstore/spark"
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+func TestCatalog(t *testing.T) {
+	s, _, l, root := setUp(t, spark.Options{})
+	writeMap(t, l, 2, 10)
+	writeMap(t, l, 3, 1<<32)
+	testenv.Must(t, l.WriteFile("rdd_1_1", []byte("cached")))
+	twin, other := write(t, filepath.Join(root, "twin")), write(t, filepath.Join(root, "other"))
+	testenv.Must(t, twin.WriteFile("notes.txt", []byte("not Spark's")))
+	register(t, s, "app", "2", twin.Dirs...)
+	register(t, s, "other", "1", other.Dirs...)
+
+	scope := func(text string) shuffle.Scope {
+		scope, err := shuffle.ParseScope(text)
+		testenv.Must(t, err)
+		return scope
+	}
+	list := func(text, want string) {
+		t.Helper()
+		var got []string
+		for after := (shuffle.OutputID{}); ; {
+			page, err := s.List(t.Context(), scope(text), after, 2)
+			if testenv.Must(t, err); len(page) == 0 {
+				break
+			}
+			for _, info := range page {
+				if got, after = append(got, info.ID.String()), info.ID; !info.Spark || info.Bytes != 16 || info.Partitions != 3 || info.Modified.IsZero() || len(page) > 2 {
+					t.Errorf("%+v", info)
+				}
+			}
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("%q lists %v, want %s", text, got, want)
+		}
+	}
+	remove := func(text string, want int) {
+		t.Helper()
+		if n, err := s.Remove(t.Context(), scope(text)); n != want || err != nil {
+			t.Errorf("removing %s: %d, %v; want %d", text, n, err, want)
+		}
+	}
+	list("", "app/2/5.0 app/2/5.1 app/2/10.0 app/3/4294967296.0 other/2/5.0")
+	list("app/3", "app/3/4294967296.0")
+	wantKind(t, second(s.Remove(t.Context(), shuffle.Scope{})), shuffle.ErrInvalid, "name an app")
+	remove("app/2/5.1", 1)
+	remove("app/3", 1)
+	remove("unknown", 0)
+	list("app", "app/2/5.0 app/2/10.0")
+	remove("app", 2)
+	list("", "other/2/5.0")
+	if exists(l.Dirs[0]) || !exists(twin.Path("notes.txt")) || s.Len() != 1 {
+		t.Error("Spark's files and registrations should be gone, and nothing else")
+	}
+}
+
+func TestRemovingAnAppKeepsTheRoot(t *testing.T) {
+	root := tempDir(t)
+	s := open(t, spark.Options{Roots: []string{root}})
+	register(t, s, "app", "1", write(t, root).Dirs...)
+	testenv.Must(t, second(s.Remove(t.Context(), shuffle.AppScope("app"))))
+	if left, err := os.ReadDir(root); len(left) != 0 || err != nil {
+		t.Errorf("%v, %v", left, err)
+	}
+}

@@ -1,0 +1,147 @@
+package spark
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// Limits of a registration.
+const (
+	maxDirs      = 256
+	maxDirsBytes = 64 << 10 // all paths together
+	maxSubDirs   = 1 << 16
+)
+
+// A Registration says where an executor keeps its files.
+type Registration struct {
+	App, Executor string
+	Dirs          []string // absolute; their order decides where each file lies
+	SubDirs       int      // spark.diskStore.subDirectories
+}
+
+func (r *Registration) validate() error {
+	if err := shuffle.ValidateApp(r.App); err != nil {
+		return err
+	}
+	if r.Executor == "" || len(r.Executor) > shuffle.MaxNameLen || !isText(r.Executor) {
+		return shuffle.ErrInvalid.Errorf("executor id %.300q must be 1 to %d bytes of text", r.Executor, shuffle.MaxNameLen)
+	}
+	if len(r.Dirs) == 0 || r.SubDirs < 1 {
+		return shuffle.ErrInvalid.Errorf("an executor needs at least one directory and one subdirectory")
+	}
+	size := 0
+	for _, dir := range r.Dirs {
+		if size += len(dir); !filepath.IsAbs(dir) || !isText(dir) {
+			return shuffle.ErrInvalid.Errorf("directory %.300q is not an absolute path without control characters", dir)
+		}
+	}
+	if len(r.Dirs) > maxDirs || size > maxDirsBytes || r.SubDirs > maxSubDirs {
+		return shuffle.ErrLimit.Errorf("%d directories, in %d bytes, with %d subdirectories each; the limits are %d, %d and %d",
+			len(r.Dirs), size, r.SubDirs, maxDirs, maxDirsBytes, maxSubDirs)
+	}
+	return nil
+}
+
+func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl) }
+
+// Register records an executor, in place of any of the same name. On success the
+// record is on disk; on failure nothing has changed. A directory outside the
+// roots, or one that this process may not read, is ErrUnauthorized.
+func (s *Store) Register(ctx context.Context, reg Registration) error {
+	if err := reg.validate(); err != nil {
+		return err
+	}
+	rec := record{App: reg.App, Executor: reg.Executor, SubDirs: reg.SubDirs, Dirs: make([]dirRecord, len(reg.Dirs))}
+	errs := make([]error, len(reg.Dirs))
+	var checks sync.WaitGroup
+	for i, dir := range reg.Dirs {
+		checks.Go(func() { rec.Dirs[i], errs[i] = s.admit(dir) })
+	}
+	checks.Wait()
+	if err := cmp.Or(cmp.Or(errs...), ctx.Err()); err != nil {
+		return err
+	}
+
+	s.change.Lock()
+	defer s.change.Unlock()
+	switch old := s.lookup(rec.id()); {
+	case s.closed:
+		return errClosed
+	case old != nil && old.rec.SubDirs == rec.SubDirs && slices.Equal(old.rec.Dirs, rec.Dirs):
+		old.revive()
+		return nil
+	case old == nil && s.Len() >= s.opts.MaxExecutors:
+		return shuffle.ErrLimit.Errorf("%d executors are registered, which is the limit; remove finished apps with `sluice rm`", s.opts.MaxExecutors)
+	}
+	if err := s.db.put(rec); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.executors[rec.id()] = s.newExecutor(rec)
+	return nil
+}
+
+// admit checks one directory of a registration.
+func (s *Store) admit(given string) (dirRecord, error) {
+	disk, guess := &s.elsewhere, ""
+	for _, r := range s.roots {
+		if path, ok := r.translate(filepath.Clean(given)); ok {
+			disk, guess = r, path
+			break
+		}
+	}
+	dir, err := probe(disk, func() (dirRecord, error) { return s.examine(given, guess != "") })
+	if errors.Is(err, errHung) && guess != "" {
+		// Executors use every disk, so one that hangs must not keep them all from
+		// starting. Each later open is confined whatever the path turns out to be.
+		s.log.Warn("a disk does not answer; a Spark directory on it is registered unchecked", "dir", given)
+		return dirRecord{Given: given, Path: guess, Mount: disk.path, MountID: disk.id}, nil
+	}
+	return dir, err
+}
+
+// examine resolves a directory and tries it. Unless it is named as lying under a
+// root, a failure says nothing of what is at that path.
+func (s *Store) examine(given string, namedInside bool) (dirRecord, error) {
+	path, err := resolve(given)
+	r := s.rootOf(path)
+	switch {
+	case err != nil && namedInside:
+		return dirRecord{}, describeDir(given, err)
+	case r == nil:
+		return dirRecord{}, s.errOutside(given)
+	}
+	switch err := readable(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		s.log.Warn("a Spark executor registered a directory that does not exist here; the service must see the same paths as the executors", "dir", given)
+	case err != nil:
+		return dirRecord{}, describeDir(given, err)
+	}
+	mount, id := r.mountOf(path)
+	return dirRecord{Given: given, Path: path, Mount: mount, MountID: id}, nil
+}
+
+// rootOf returns the root that holds a resolved path, or nil.
+func (s *Store) rootOf(path string) *root {
+	for _, r := range s.roots {
+		if _, ok := within(r.path, path); ok {
+			return r
+		}
+	}
+	return nil
+}
+
+func (s *Store) errOutside(dir string) error {
+	return shuffle.ErrUnauthorized.Errorf("directory %.300q is not under any --spark-dir of this service %q; add a root that holds it", dir, s.opts.Roots)
+}

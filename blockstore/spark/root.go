@@ -1,0 +1,210 @@
+package spark
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+const separator = string(filepath.Separator)
+
+// A root is a directory outside which nothing is touched. It holds no descriptor,
+// which would keep its disk from being unmounted and miss one mounted later.
+type root struct {
+	path    string       // without symbolic links
+	given   string       // as the operator wrote it, made absolute
+	id      uint64       // its inode number when the store opened; 0 if unknown
+	overdue atomic.Int32 // probes that have outlasted their patience
+}
+
+// newRoot returns both a root and an error if the path is sound but the directory
+// is missing or its disk fails.
+func newRoot(path string) (*root, error) {
+	given, err := filepath.Abs(path)
+	if err != nil || path == "" {
+		return nil, shuffle.ErrInvalid.Errorf("%q cannot be a root of Spark's directories", path)
+	}
+	r := &root{given: given}
+	if r.path, err = resolve(given); err != nil {
+		r.path = given
+	} else {
+		err = readable(r.path)
+	}
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return nil, describeDir(path, err)
+	case err != nil:
+		return r, describeDir(path, err)
+	}
+	_, r.id, _ = identify(r.path)
+	return r, nil
+}
+
+// within returns the part of a clean path below dir.
+func within(dir, path string) (rel string, ok bool) {
+	if path == dir {
+		return ".", true
+	}
+	return strings.CutPrefix(path, strings.TrimSuffix(dir, separator)+separator)
+}
+
+// translate tells by its text alone whether a clean path is under the root, and
+// puts the root's real name at its start.
+func (r *root) translate(path string) (string, bool) {
+	if rel, ok := within(r.given, path); ok {
+		return filepath.Join(r.path, rel), true
+	}
+	_, ok := within(r.path, path)
+	return path, ok
+}
+
+// resolve follows the symbolic links in as much of an absolute path as exists.
+func resolve(path string) (string, error) {
+	for missing := ""; ; {
+		resolved, err := filepath.EvalSymlinks(path)
+		if err == nil {
+			return filepath.Join(resolved, missing), nil
+		}
+		path = filepath.Clean(path)
+		parent := filepath.Dir(path)
+		if !errors.Is(err, fs.ErrNotExist) || parent == path {
+			return "", err
+		}
+		path, missing = parent, filepath.Join(filepath.Base(path), missing)
+	}
+}
+
+// readable reports whether a directory can be both listed and entered.
+func readable(dir string) error {
+	f, err := os.OpenFile(dir+separator+".", os.O_RDONLY|noWait, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if _, err := f.Readdirnames(1); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// mountOf returns the highest directory within the root that is on the same disk
+// as dir, and its inode number. While that stays the same, the disk is there.
+func (r *root) mountOf(dir string) (mount string, id uint64) {
+	var disk uint64
+	for ; ; dir = filepath.Dir(dir) {
+		if device, inode, err := identify(dir); err == nil {
+			if mount != "" && device != disk {
+				return mount, id
+			}
+			mount, id, disk = dir, inode, device
+		}
+		if dir == r.path {
+			if mount == "" {
+				return r.path, r.id
+			}
+			return mount, id
+		}
+	}
+}
+
+// patience is how long a disk may take over a look at a directory.
+const patience = time.Second
+
+var errHung = shuffle.ErrBusy.Errorf("a disk does not answer")
+
+// probe runs look, but gives up on it with errHung if the root's disk hangs. Until
+// that look returns no other starts, so a dead disk holds few goroutines.
+func probe[T any](r *root, look func() (T, error)) (T, error) {
+	var value, zero T
+	if r.overdue.Load() > 0 {
+		return zero, errHung
+	}
+	var settled atomic.Bool
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		if value, err = look(); settled.Swap(true) {
+			r.overdue.Add(-1)
+		}
+		done <- err
+	}()
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	select {
+	case err := <-done:
+		return value, err
+	case <-timer.C:
+		if !settled.Swap(true) {
+			r.overdue.Add(1)
+		}
+		return zero, errHung
+	}
+}
+
+// confined runs use on a path under the root, through a handle that no link leads
+// out of.
+func (r *root) confined(path string, use func(top *os.Root, rel string) error) error {
+	rel, _ := within(r.path, path)
+	top, err := os.OpenRoot(r.path)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	return use(top, rel)
+}
+
+var errNotRegular = errors.New("not a regular file")
+
+// openPortably is open for any system, and for paths that hold links.
+func (r *root) openPortably(path string) (f *os.File, size int64, err error) {
+	err = r.confined(path, func(top *os.Root, rel string) (err error) {
+		f, err = top.OpenFile(rel, os.O_RDONLY|noWait, 0)
+		return err
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = errNotRegular
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, 0, err
+	}
+	return f, info.Size(), nil
+}
+
+func isMissing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// isRefusal reports whether an open failed for what the path is, and not for the
+// state of the system. os.Root has no exported error for a link that escapes.
+func isRefusal(err error) bool {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return !ok || errno == syscall.ELOOP || errno == syscall.ENXIO || errno == syscall.ENAMETOOLONG
+}
+
+func remedy() string {
+	return fmt.Sprintf("run the service (now user id %d) as the user of Spark's executors, or give it CAP_DAC_OVERRIDE", os.Geteuid())
+}
+
+func describeDir(dir string, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return shuffle.ErrUnauthorized.Errorf("may not read %.300q (%w): %s", dir, err, remedy())
+	case isMissing(err) || isRefusal(err):
+		return shuffle.ErrInvalid.Errorf("%.300q is not a directory: %w", dir, err)
+	}
+	return shuffle.ErrIO.Errorf("reading %.300q: %w", dir, err)
+}

@@ -1,0 +1,203 @@
+// Package spark finds, reads and removes the shuffle files that Apache Spark's
+// executors write. It never writes one.
+//
+// An executor registers its directories once, so a [Store] keeps registrations
+// across restarts. Whatever a registration or a file name says, and wherever a
+// symbolic link points, only files under the store's roots are read or deleted.
+//
+// Errors keep apart what Spark must treat differently. ErrIO and ErrBusy are
+// faults that may pass; after any other kind, asking again is futile.
+package spark
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// Options configures a [Store].
+type Options struct {
+	// Roots are the directories under which executors may register theirs. At
+	// least one is needed. Give each disk its own.
+	Roots []string
+	// Dir holds the registrations, in the file spark-executors.db. If it is empty
+	// they are kept in memory only, and a restart breaks every running app.
+	Dir string
+	// Expiry is how long all of an executor's directories must stay gone, from
+	// disks that are still there, before it is forgotten. The default is 5 minutes.
+	Expiry time.Duration
+	// Retention, if set, deletes an app that has neither written nor fetched for
+	// this long, even if it is still running.
+	Retention time.Duration
+	// MaxExecutors limits the registrations. The default is 100,000.
+	MaxExecutors int
+	Logger       *slog.Logger
+}
+
+// A Store knows which executor keeps its files where. It is a [shuffle.Catalog],
+// and safe for concurrent use.
+type Store struct {
+	opts  Options
+	log   *slog.Logger
+	roots []*root
+	// elsewhere stands for the disks of paths that reach a root through a link.
+	elsewhere   root
+	stop        context.CancelFunc
+	stopped     chan struct{}
+	generations atomic.Int64
+
+	// change is held across a write to db and the matching one to executors, so
+	// that the two agree while lookups never wait for the disk.
+	change sync.Mutex
+	db     *database // nil when in memory only
+	closed bool
+
+	mu        sync.RWMutex
+	executors map[executorID]*Executor
+}
+
+type executorID struct{ app, executor string }
+
+// Open checks that the roots can be read, and loads the stored registrations.
+func Open(ctx context.Context, opts Options) (*Store, error) {
+	if len(opts.Roots) == 0 {
+		return nil, shuffle.ErrInvalid.Errorf("no root for Spark's directories was given")
+	}
+	if opts.Expiry < 0 || opts.Retention < 0 || opts.MaxExecutors < 0 {
+		return nil, shuffle.ErrInvalid.Errorf("neither Expiry, Retention nor MaxExecutors may be negative")
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	opts.Expiry = cmp.Or(opts.Expiry, 5*time.Minute)
+	opts.MaxExecutors = cmp.Or(opts.MaxExecutors, 100_000)
+	s := &Store{
+		opts:      opts,
+		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		stopped:   make(chan struct{}),
+		executors: map[executorID]*Executor{},
+	}
+	if err := s.load(); err != nil {
+		_ = s.db.close()
+		return nil, err
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go s.sweepOften(ctx)
+	return s, nil
+}
+
+func (s *Store) load() (err error) {
+	var records []record
+	if s.opts.Dir != "" {
+		if s.db, records, err = openDatabase(s.opts.Dir); err != nil {
+			return err
+		}
+	}
+	for _, path := range s.opts.Roots {
+		r, err := newRoot(path)
+		if err != nil {
+			// One dead disk must not keep the service from the others, but a root
+			// that was never used is more likely mistyped.
+			if r == nil || !slices.ContainsFunc(records, func(rec record) bool { return rec.uses(r) }) {
+				return err
+			}
+			s.log.Warn("a root of Spark's directories is out of reach; its registrations are kept", "error", err)
+		}
+		s.roots = append(s.roots, r)
+	}
+	// With nested roots, the innermost one owns a path.
+	slices.SortFunc(s.roots, func(a, b *root) int { return len(b.path) - len(a.path) })
+	for _, rec := range records {
+		s.executors[rec.id()] = s.newExecutor(rec)
+	}
+	return nil
+}
+
+// Close releases the database. It deletes nothing.
+func (s *Store) Close() error {
+	s.stop()
+	<-s.stopped
+	s.change.Lock()
+	defer s.change.Unlock()
+	s.closed = true
+	return s.db.close()
+}
+
+// Executor returns a registered executor, or fails with ErrNotRegistered. It does
+// not block, and counts as use of the app for [Options.Retention].
+func (s *Store) Executor(app, executor string) (*Executor, error) {
+	e := s.lookup(executorID{app, executor})
+	if e == nil {
+		// Operators search their logs for the words of Spark's own service.
+		return nil, shuffle.ErrNotRegistered.Errorf("Executor is not registered (appId=%.200q, execId=%.300q)", app, executor)
+	}
+	e.used.Store(time.Now().UnixNano())
+	return e, nil
+}
+
+// Len returns how many executors are registered.
+func (s *Store) Len() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.executors)
+}
+
+func (s *Store) lookup(id executorID) *Executor {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.executors[id]
+}
+
+// apps returns the executors in scope, grouped by app. Both levels are sorted.
+func (s *Store) apps(scope shuffle.Scope) [][]*Executor {
+	s.mu.RLock()
+	all := slices.Collect(maps.Values(s.executors))
+	s.mu.RUnlock()
+	if app, ok := scope.App(); ok {
+		all = slices.DeleteFunc(all, func(e *Executor) bool { return e.rec.App != app })
+	}
+	slices.SortFunc(all, func(a, b *Executor) int {
+		return cmp.Or(cmp.Compare(a.rec.App, b.rec.App), cmp.Compare(a.rec.Executor, b.rec.Executor))
+	})
+	var apps [][]*Executor
+	for i, e := range all {
+		if i == 0 || e.rec.App != all[i-1].rec.App {
+			apps = append(apps, nil)
+		}
+		apps[len(apps)-1] = append(apps[len(apps)-1], e)
+	}
+	return apps
+}
+
+// forget drops the registrations, but for any that have since been replaced.
+func (s *Store) forget(executors []*Executor) error {
+	s.change.Lock()
+	defer s.change.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	var ids []executorID
+	for _, e := range executors {
+		if s.lookup(e.rec.id()) == e {
+			ids = append(ids, e.rec.id())
+		}
+	}
+	if err := s.db.delete(ids); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, id := range ids {
+		delete(s.executors, id)
+	}
+	return nil
+}
+
+var errClosed = shuffle.ErrClosed.Errorf("the store of Spark's registrations")
