@@ -11,7 +11,7 @@ import (
 
 // Register announces a shuffle. A second call for the same id fails with
 // [shuffle.ErrExists], but the client's own retries of one call do not. The id of
-// a removed shuffle is [shuffle.ErrRemoved] until Options.KeepRemoved has passed.
+// a removed shuffle is [shuffle.ErrRemoved] until Options.TombstoneTTL has passed.
 func (c *Client) Register(ctx context.Context, id shuffle.ID, maps, partitions int) error {
 	if err := cmp.Or(id.Validate(), state.CheckShape(maps, partitions)); err != nil {
 		return err
@@ -23,7 +23,8 @@ func (c *Client) Register(ctx context.Context, id shuffle.ID, maps, partitions i
 // Added says what became of a status.
 type Added struct {
 	// Ignored is set if the map began before its executor or host was declared
-	// lost. The tracker has not kept the output.
+	// lost, or before an earlier shuffle of this id was removed. The tracker has
+	// not kept the output.
 	Ignored bool
 	// Current is the attempt that readers of the map get, or -1 if it has none.
 	// The first attempt to arrive stays current while a copy of it lives; later
@@ -118,7 +119,8 @@ func (c *Client) RemoveShuffle(ctx context.Context, id shuffle.ID) error {
 }
 
 // RemoveApp is RemoveShuffle for every shuffle of an app, including those that it
-// has yet to register.
+// has yet to register. The first Register after Options.TombstoneTTL starts the
+// app afresh.
 func (c *Client) RemoveApp(ctx context.Context, app string) error {
 	if err := shuffle.ValidateApp(app); err != nil {
 		return err

@@ -22,10 +22,10 @@ type Options struct {
 	// Expiry removes a shuffle that for so long was not registered, added to,
 	// looked up or waited for. The time starts again at Open. Zero means never.
 	Expiry time.Duration
-	// KeepRemoved is how long removals and losses are remembered. Until then a
-	// removed shuffle or app is ErrRemoved, to Register too; afterwards its id is
-	// free again. The default is 24 hours.
-	KeepRemoved time.Duration
+	// TombstoneTTL is how long Register refuses the id of a removed shuffle or app.
+	// To other calls the id stays ErrRemoved until it is registered again, or a
+	// further day has passed. The default is 10 minutes, as in a block store.
+	TombstoneTTL time.Duration
 	// MaxBytes bounds the memory for shuffles, which is a little over one byte for
 	// each block. A shuffle that would take more than three quarters of what is
 	// free is kept as a coarser summary. The default is 1 GiB.
@@ -35,9 +35,12 @@ type Options struct {
 }
 
 const (
-	defaultKeepRemoved = 24 * time.Hour
-	defaultMaxBytes    = 1 << 30
-	maxMarks           = 1 << 18 // removals and losses that are remembered
+	defaultTombstoneTTL = 10 * time.Minute
+	defaultMaxBytes     = 1 << 30
+
+	// How many removals and losses are remembered, and how long past TombstoneTTL.
+	maxMarks = 1 << 18
+	markAge  = 24 * time.Hour
 )
 
 // A Registry is the tracker's state. It is safe for concurrent use.
@@ -59,10 +62,10 @@ type Registry struct {
 // Open returns a Registry with whatever options.Dir holds. If another Registry
 // has that directory open, it fails within a second, with [shuffle.ErrBusy].
 func Open(ctx context.Context, options Options) (*Registry, error) {
-	if options.Expiry < 0 || options.KeepRemoved < 0 || options.MaxBytes < 0 {
-		return nil, shuffle.ErrInvalid.Errorf("the tracker's Expiry, KeepRemoved and MaxBytes may not be negative")
+	if options.Expiry < 0 || options.TombstoneTTL < 0 || options.MaxBytes < 0 {
+		return nil, shuffle.ErrInvalid.Errorf("the tracker's Expiry, TombstoneTTL and MaxBytes may not be negative")
 	}
-	options.KeepRemoved = cmp.Or(options.KeepRemoved, defaultKeepRemoved)
+	options.TombstoneTTL = cmp.Or(options.TombstoneTTL, defaultTombstoneTTL)
 	options.MaxBytes = cmp.Or(options.MaxBytes, defaultMaxBytes)
 	r := &Registry{
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
@@ -72,7 +75,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 	// nothing stored, and a status from before it is older than any later loss.
 	config := state.Config{
 		Incarnation: newToken(), Epoch: uint64(max(1, time.Now().UnixMicro())),
-		MaxBytes: options.MaxBytes, MaxMarks: maxMarks, Record: options.Dir != "",
+		MaxBytes: options.MaxBytes, MaxMarks: maxMarks, TombstoneTTL: options.TombstoneTTL, Record: options.Dir != "",
 	}
 	if options.Dir == "" {
 		r.state = state.New(config)
@@ -190,8 +193,7 @@ func (r *Registry) awaitStored(ctx context.Context, version uint64) error {
 }
 
 func (r *Registry) sweepUntilClosed() {
-	shortest := min(r.options.KeepRemoved, cmp.Or(r.options.Expiry, r.options.KeepRemoved))
-	tick := time.NewTicker(min(max(shortest/8, time.Millisecond), time.Minute))
+	tick := time.NewTicker(min(max(cmp.Or(r.options.Expiry, markAge)/8, time.Millisecond), time.Minute))
 	defer tick.Stop()
 	for {
 		select {
@@ -207,7 +209,7 @@ func (r *Registry) sweepUntilClosed() {
 func (r *Registry) sweep() {
 	var expired []shuffle.ID
 	_, _ = r.apply(func(now time.Time) error { // it fails only after Close
-		r.state.Forget(now.Add(-r.options.KeepRemoved))
+		r.state.Forget(now.Add(-r.options.TombstoneTTL).Add(-markAge))
 		if r.options.Expiry > 0 {
 			r.wakeLocked(now) // a wait under way is a use
 			expired = r.state.Expire(now.Add(-r.options.Expiry), now)

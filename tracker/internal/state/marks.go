@@ -30,7 +30,12 @@ type mark struct {
 	// Of a loss: the call that declared it, and its answer.
 	token   uint64
 	outputs int
+	// Of an app: it has registered a shuffle since, so the mark now only dates
+	// completions.
+	lifted bool
 }
+
+func appMark(app string) markKey { return markKey{kind: markApp, app: app} }
 
 func shuffleMark(id shuffle.ID) markKey {
 	return markKey{kind: markShuffle, app: id.App, name: strconv.Itoa(id.Shuffle)}
@@ -60,8 +65,7 @@ func (s *State) setMark(m *mark) {
 	}
 }
 
-// Forget drops the removals and losses from before a time. The ids of those
-// shuffles and apps can then be registered again.
+// Forget drops the removals and losses from before a time.
 func (s *State) Forget(before time.Time) {
 	for len(s.marks) > 0 && s.markOrder.Front().Value.(*mark).at.Before(before) {
 		s.forgetOldest()

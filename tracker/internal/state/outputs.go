@@ -110,7 +110,7 @@ func (s *State) Add(m *wire.TrackerAdd, now time.Time) (*wire.TrackerAddReply, e
 	reply := &wire.TrackerAddReply{Results: make([]wire.TrackerAdded, len(m.Statuses))}
 	for i := range m.Statuses {
 		status := &m.Statuses[i]
-		result := wire.TrackerAdded{Ignored: s.stale(t.id.App, status), Current: -1}
+		result := wire.TrackerAdded{Ignored: s.stale(t.id, status), Current: -1}
 		if !result.Ignored {
 			if err := s.add(t, status); err != nil {
 				return nil, err

@@ -11,7 +11,7 @@ import (
 //
 //	key                                    value
 //	'e'                                    epoch (8)
-//	'm' kind (1) app name                  epoch (8) time (8) token (8) outputs (8)
+//	'm' kind (1) app name                  epoch (8) time (8) token (8) outputs (8) lifted (1)
 //	's' app shuffle (8)                    maps (4) partitions (4) shift (1) token (8) time (8)
 //	's' app shuffle (8) map (4)            for each output: attempt (8) content (8) group (1) service (1) executor address
 //	'z' app shuffle (8) map (4) group (1)  one size for each column
@@ -42,6 +42,13 @@ var big = binary.BigEndian
 
 func appendName(b []byte, name string) []byte { return append(append(b, byte(len(name))), name...) }
 
+func appendBool(b []byte, v bool) []byte {
+	if v {
+		return append(b, 1)
+	}
+	return append(b, 0)
+}
+
 func tableKey(record byte, id shuffle.ID) []byte {
 	key := append(make([]byte, 0, len(id.App)+15), record)
 	return big.AppendUint64(appendName(key, id.App), uint64(id.Shuffle))
@@ -62,7 +69,8 @@ func (s *State) recordEpoch() {
 func (s *State) recordMark(m *mark) {
 	if s.config.Record {
 		b := big.AppendUint64(big.AppendUint64(nil, m.epoch), uint64(m.at.UnixNano()))
-		s.record(m.key.bytes(), big.AppendUint64(big.AppendUint64(b, m.token), uint64(m.outputs)))
+		b = big.AppendUint64(big.AppendUint64(b, m.token), uint64(m.outputs))
+		s.record(m.key.bytes(), appendBool(b, m.lifted))
 	}
 }
 
@@ -93,12 +101,9 @@ func (s *State) recordMap(t *table, index int, list []output) {
 	}
 	b := make([]byte, 0, 64*len(list))
 	for _, o := range list {
-		l, service := t.places.list[o.place].Location, byte(0)
-		if l.Service {
-			service = 1
-		}
-		b = append(big.AppendUint64(big.AppendUint64(b, uint64(o.attempt)), uint64(o.content)), o.group, service)
-		b = appendName(appendName(b, l.Executor), l.Addr)
+		l := t.places.list[o.place].Location
+		b = append(big.AppendUint64(big.AppendUint64(b, uint64(o.attempt)), uint64(o.content)), o.group)
+		b = appendName(appendName(appendBool(b, l.Service), l.Executor), l.Addr)
 	}
 	s.record(big.AppendUint32(tableKey(recordTable, t.id), uint32(index)), b)
 }

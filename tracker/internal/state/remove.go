@@ -41,20 +41,22 @@ func fates(l shuffle.Location) [3]markKey {
 	return keys
 }
 
-// stale reports whether a completion began before a loss that would have taken
-// its output. This is the one place that gives meaning to a status's epoch.
-func (s *State) stale(app string, status *shuffle.MapStatus) bool {
+// stale reports whether a completion began before a loss or removal that would
+// have taken its output. This is the one place that reads a status's epoch.
+func (s *State) stale(id shuffle.ID, status *shuffle.MapStatus) bool {
 	if status.Epoch == 0 || status.Epoch >= s.epoch {
 		return false
 	}
+	since := func(key markKey) bool {
+		m := s.mark(key)
+		return m != nil && status.Epoch < m.epoch
+	}
 	for _, key := range fates(status.Location) {
-		for _, key.app = range [...]string{app, ""} {
-			if m := s.mark(key); m != nil && status.Epoch < m.epoch {
-				return true
-			}
+		if since(key) || since(markKey{kind: key.kind, app: id.App, name: key.name}) {
+			return true
 		}
 	}
-	return false
+	return since(appMark(id.App)) || since(shuffleMark(id))
 }
 
 // RemoveExecutor declares an executor lost.
@@ -125,11 +127,11 @@ func (s *State) RemoveApp(app string, now time.Time) error {
 	if err := shuffle.ValidateApp(app); err != nil {
 		return err
 	}
-	if key := (markKey{kind: markApp, app: app}); s.mark(key) == nil {
+	if old := s.mark(appMark(app)); old == nil || old.lifted {
 		for t := range s.tables(app) {
 			s.dropTable(t)
 		}
-		s.setMark(&mark{key: key, at: now})
+		s.setMark(&mark{key: appMark(app), at: now})
 	}
 	return nil
 }

@@ -51,7 +51,7 @@ func (r *restorer) restore(key, value []byte) error {
 	case recordMark:
 		r.found, ok = append(r.found, &mark{
 			key:   markKey{kind: byte(k.number(1)), app: k.name(), name: k.name()},
-			epoch: v.number(8), at: v.time(), token: v.number(8), outputs: int(v.number(8)),
+			epoch: v.number(8), at: v.time(), token: v.number(8), outputs: int(v.number(8)), lifted: v.number(1) != 0,
 		}), true
 	case recordTable:
 		if id := k.id(); len(k.b) == 0 {

@@ -9,6 +9,7 @@ package state
 import (
 	"cmp"
 	"container/list"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -21,11 +22,12 @@ import (
 
 // Config is what a State starts from.
 type Config struct {
-	Incarnation uint64 // not zero, and different at each start
-	Epoch       uint64 // not zero
-	MaxBytes    int64
-	MaxMarks    int
-	Record      bool // whether TakeChanges has anything to give
+	Incarnation  uint64 // not zero, and different at each start
+	Epoch        uint64 // not zero
+	MaxBytes     int64
+	MaxMarks     int
+	TombstoneTTL time.Duration // how long a removed id cannot be registered
+	Record       bool          // whether TakeChanges has anything to give
 }
 
 // State is everything that a tracker knows.
@@ -117,7 +119,7 @@ func (s *State) checkAbsent(id shuffle.ID) error {
 	if err := id.Validate(); err != nil {
 		return err
 	}
-	if m := s.mark(markKey{kind: markApp, app: id.App}); m != nil {
+	if m := s.mark(appMark(id.App)); m != nil && !m.lifted {
 		return shuffle.ErrRemoved.Errorf("app %s was removed at %s, and shuffle %v with it", id.App, m.time(), id)
 	}
 	if m := s.mark(shuffleMark(id)); m != nil {
@@ -135,7 +137,7 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 		}
 		return shuffle.ErrExists.Errorf("shuffle %v is registered, with %d maps and %d partitions", t.id, len(t.maps), t.sizes.partitions)
 	}
-	if err := cmp.Or(s.checkAbsent(m.Shuffle), CheckShape(m.Maps, m.Partitions)); err != nil {
+	if err := cmp.Or(m.Shuffle.Validate(), CheckShape(m.Maps, m.Partitions), s.checkFree(m.Shuffle, now)); err != nil {
 		return err
 	}
 	// Leave room for later shuffles, and for the locations and further attempts
@@ -152,6 +154,23 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 	}
 	s.version++
 	s.recordTable(s.insert(m, shift, now, now))
+	if app := s.mark(appMark(m.Shuffle.App)); app != nil && !app.lifted {
+		app.lifted = true
+		s.recordMark(app)
+	}
+	return nil
+}
+
+// checkFree fails if a shuffle or its app was removed too lately to be reused.
+func (s *State) checkFree(id shuffle.ID, now time.Time) error {
+	for _, m := range [...]*mark{s.mark(appMark(id.App)), s.mark(shuffleMark(id))} {
+		if m == nil || m.lifted {
+			continue
+		}
+		if left := m.at.Add(s.config.TombstoneTTL).Sub(now); left > 0 {
+			return fmt.Errorf("%w; pick another id, or wait %v until this one is free", s.checkAbsent(id), left.Truncate(time.Second)+time.Second)
+		}
+	}
 	return nil
 }
 
