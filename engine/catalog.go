@@ -1,0 +1,112 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// catalog is the Service that lists, describes and removes outputs.
+type catalog struct {
+	resolver shuffle.Resolver
+	catalogs []shuffle.Catalog
+	cache    *outputs.Cache
+}
+
+func (c *catalog) Handles(kind wire.Kind) bool {
+	return kind == wire.KindDescribe && c.resolver != nil || (kind == wire.KindList || kind == wire.KindRemove) && len(c.catalogs) > 0
+}
+
+func (c *catalog) Call(ctx context.Context, call Call) (wire.Message, error) {
+	switch call.Kind {
+	case wire.KindList:
+		return c.list(ctx, call)
+	case wire.KindRemove:
+		return c.remove(ctx, call)
+	}
+	return c.describe(ctx, call)
+}
+
+func permitScope(own string, scope shuffle.Scope) error {
+	app, _ := scope.App()
+	if err := scope.Validate(); err != nil {
+		return err
+	}
+	return permit(own, app)
+}
+
+func (c *catalog) list(ctx context.Context, call Call) (wire.Message, error) {
+	var request wire.List
+	if err := request.Decode(call.Body); err != nil {
+		return nil, err
+	}
+	if _, narrowed := request.Scope.App(); !narrowed && call.App != "" {
+		request.Scope = shuffle.AppScope(call.App)
+	}
+	if err := permitScope(call.App, request.Scope); err != nil {
+		return nil, err
+	}
+	var all []shuffle.OutputInfo
+	for _, catalog := range c.catalogs {
+		some, err := catalog.List(ctx, request.Scope, request.After, request.Limit)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, some...)
+	}
+	slices.SortStableFunc(all, func(a, b shuffle.OutputInfo) int { return a.ID.Compare(b.ID) })
+	return &wire.Listing{Outputs: all[:min(len(all), request.Limit)]}, nil
+}
+
+func (c *catalog) remove(ctx context.Context, call Call) (wire.Message, error) {
+	var request wire.Remove
+	if err := request.Decode(call.Body); err != nil {
+		return nil, err
+	}
+	if _, narrowed := request.Scope.App(); !narrowed {
+		return nil, shuffle.ErrInvalid.Errorf("a removal must name an app")
+	}
+	if err := permitScope(call.App, request.Scope); err != nil {
+		return nil, err
+	}
+	defer c.cache.ForgetScope(request.Scope)
+	var reply wire.Removed
+	var failures []error
+	for _, catalog := range c.catalogs {
+		n, err := catalog.Remove(ctx, request.Scope)
+		reply.Outputs, failures = reply.Outputs+n, append(failures, err)
+	}
+	return &reply, errors.Join(failures...)
+}
+
+func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error) {
+	var request wire.Describe
+	if err := request.Decode(call.Body); err != nil {
+		return nil, err
+	}
+	if err := permitScope(call.App, shuffle.OutputScope(request.Output)); err != nil {
+		return nil, err
+	}
+	file, index, err := c.resolver.Open(ctx, request.Output)
+	if err != nil {
+		return nil, err
+	}
+	_ = file.Close()
+	start := request.Page * wire.MaxDescribed
+	reply := &wire.Description{
+		Index: shuffle.Index{Content: index.Content, Blocks: page(index.Blocks, start), Checksums: page(index.Checksums, start)},
+		More:  max(len(index.Blocks), len(index.Checksums)) > start+wire.MaxDescribed,
+	}
+	if start == 0 {
+		reply.Metadata = index.Metadata
+	}
+	return reply, nil
+}
+
+func page[T any](all []T, start int) []T {
+	return all[min(start, len(all)):min(start+wire.MaxDescribed, len(all))]
+}

@@ -1,0 +1,189 @@
+package transport
+
+import (
+	"context"
+	"crypto/cipher"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+var errWouldBlock = errors.New("the socket is not ready")
+
+// A socket is what a driver gives a connection. Calls that cannot proceed return
+// errWouldBlock, and the driver runs another turn when they can.
+type socket interface {
+	read(p []byte) (int, error)
+	// write sends some of p. more says that a segment follows at once.
+	write(p []byte, more bool) (int, error)
+	// sendFile sends some of the extent without copying it.
+	sendFile(f *outputs.File, e shuffle.Extent) (int, Path, error)
+	closeWrite()
+	close()
+	// wake asks for a turn. It alone may be called from any goroutine.
+	wake()
+}
+
+// A Conn is a connection as its Session sees it. Its methods may be called only
+// in its turns, unless they say otherwise.
+type Conn struct {
+	server  *Server
+	socket  socket
+	peer    string
+	session Session
+	refusal error
+	trusted bool
+	copying bool // the socket, or a cipher, needs file bytes in memory
+
+	in     input
+	out    output
+	sender sender
+	usage  usage
+
+	calls, callBytes int
+	callContext      context.Context
+	endCalls         context.CancelFunc
+	charged          int64 // its share of Counters.Queued
+
+	now, born time.Duration
+	moved     time.Duration // when a byte last came or went
+	readAt    time.Duration
+	state     state
+
+	posted   atomic.Bool // the inbox is not empty
+	mu       sync.Mutex
+	inbox    []event
+	received []event // the other half of the inbox
+	closed   bool
+}
+
+type state uint8
+
+const (
+	stateOpen      state = iota
+	stateFinishing       // reads no more; answers what it has read
+	stateClosing         // writes what is queued
+	stateLingering       // waits for the peer to close, lest a reset destroy the last answers
+)
+
+// An event is work that another goroutine has finished for a connection.
+type event interface {
+	// deliver runs in a turn.
+	deliver()
+	// discard runs instead, on any goroutine, if the connection has closed.
+	discard()
+}
+
+func (s *Server) newConn(peer net.Addr) *Conn {
+	now := s.Cache.Now()
+	c := &Conn{server: s, now: now, born: now, moved: now}
+	if peer != nil {
+		c.peer = peer.String()
+	}
+	s.live.Add(1)
+	s.Connections.Add(1)
+	return c
+}
+
+// Peer returns the remote address.
+func (c *Conn) Peer() string { return c.peer }
+
+// Cache returns the server's cache. It may be kept and used on any goroutine.
+func (c *Conn) Cache() *outputs.Cache { return c.server.Cache }
+
+// Refusal returns why the connection may not be served, or nil: ErrLimit past
+// the number of connections, ErrUnauthorized for plain text where TLS is due.
+// The session says so as its protocol can, and ends.
+func (c *Conn) Refusal() error { return c.refusal }
+
+// Trust lifts the limits on time and memory that hold until a peer has passed
+// its handshake, or has shown that it speaks a protocol that needs none.
+func (c *Conn) Trust() { c.trusted = true }
+
+// Crowded reports whether the server is short of memory, and will not take a
+// message longer than SmallMessage.
+func (c *Conn) Crowded() bool { return c.server.crowded() }
+
+// Room reports whether the session may handle another request.
+func (c *Conn) Room() bool {
+	return c.out.room() && c.state < stateClosing && !c.in.switched && (c.sender == nil || c.sender.room())
+}
+
+// Write queues a copy of b.
+func (c *Conn) Write(b []byte) { copy(c.out.extend(len(b)), b) }
+
+// Encrypt passes every byte after the current message, and after what was
+// written so far, through the streams. It is called from Consume, and ends Room.
+func (c *Conn) Encrypt(in, out cipher.Stream) {
+	c.in.cipher, c.in.switched = in, true
+	c.out.cipher, c.out.sealed = out, len(c.out.bytes)
+	c.copying = true
+}
+
+// Count counts a failure that is routine. It may be called on any goroutine.
+func (c *Conn) Count(err error) { c.server.Count(shuffle.KindOf(err)) }
+
+// Report counts a failure that the session has answered, and logs it unless
+// there are too many. It may be called on any goroutine.
+func (c *Conn) Report(err error) {
+	c.Count(err)
+	c.server.warn("request failed", "peer", c.peer, "error", err)
+}
+
+// Abort reports err, and closes the connection once what is queued is written.
+func (c *Conn) Abort(err error) {
+	if c.state < stateClosing {
+		c.Report(err)
+		c.state = stateClosing
+	}
+}
+
+// post hands an event to the connection, from any goroutine.
+func (c *Conn) post(e event) {
+	c.mu.Lock()
+	closed, first := c.closed, len(c.inbox) == 0
+	if !closed {
+		c.inbox = append(c.inbox, e)
+		c.posted.Store(true)
+	}
+	c.mu.Unlock()
+	if closed {
+		e.discard()
+	} else if first {
+		c.socket.wake()
+	}
+}
+
+// close releases everything. The driver calls it once, after the last turn.
+func (c *Conn) close() {
+	c.mu.Lock()
+	c.closed = true
+	events := c.inbox
+	c.inbox = nil
+	c.mu.Unlock()
+	for _, e := range events {
+		e.discard()
+	}
+	if c.endCalls != nil {
+		c.endCalls()
+	}
+	if c.sender != nil {
+		c.sender.close()
+	}
+	if c.session != nil {
+		c.session.Close()
+		c.usage.protocol.Connections.Add(-1)
+	}
+	c.usage.flush(c)
+	c.in.release()
+	c.out.release()
+	c.socket.close()
+	c.server.Queued.Add(-c.charged)
+	c.server.Connections.Add(-1)
+	c.server.live.Done()
+}

@@ -1,0 +1,13 @@
+//go:build !linux || poll_opt
+
+package transport
+
+import "net"
+
+// There are no event loops here: every connection is portable.
+type loop struct{}
+
+func (s *Server) startLoops() error      { return nil }
+func (s *Server) stopLoops()             {}
+func (*loop) adopt(*Conn, net.Conn) bool { return false }
+func (*loop) wakeAll()                   {}

@@ -1,0 +1,163 @@
+//go:build !poll_opt
+
+package transport
+
+import (
+	"errors"
+	"io"
+	"net"
+	"syscall"
+	"unsafe"
+
+	"github.com/panjf2000/gnet/v2/pkg/netpoll"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// A plain is a non-blocking socket on an event loop. It remembers the edges that
+// it has not yet used up.
+type plain struct {
+	netpoll.PollAttachment
+	loop                       *loop
+	conn                       *Conn
+	registered                 bool
+	readable, writable, hungUp bool
+	pipe                       *pipe // once sendfile was refused
+}
+
+// duplicate returns a descriptor for the socket that outlives its net.Conn. A
+// wrapped connection may change the bytes, so only the bare kinds qualify.
+func duplicate(socket net.Conn) (fd int, ok bool) {
+	switch socket.(type) {
+	case *net.TCPConn, *net.UnixConn:
+	default:
+		return 0, false
+	}
+	raw, err := socket.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return 0, false
+	}
+	var dupErr error
+	err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, err == nil && dupErr == nil
+}
+
+// transfer calls recvfrom or sendto, which never wait, without telling the scheduler.
+func (p *plain) transfer(call uintptr, b []byte, flags uintptr, ready *bool) (int, error) {
+	for *ready {
+		n, _, errno := unix.RawSyscall6(call, uintptr(p.FD), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), flags, 0, 0)
+		switch errno {
+		case 0:
+			return int(n), nil
+		case unix.EINTR:
+		case unix.EAGAIN:
+			*ready = false
+		default:
+			return 0, errno
+		}
+	}
+	return 0, errWouldBlock
+}
+
+func (p *plain) read(b []byte) (int, error) {
+	n, err := p.transfer(unix.SYS_RECVFROM, b, 0, &p.readable)
+	if err == nil && n == 0 {
+		return 0, io.EOF
+	}
+	// A short read emptied the socket, and more bytes will bring a new edge.
+	p.readable = p.readable && (n == len(b) || p.hungUp || p.loop.server.draining.Load())
+	return n, err
+}
+
+func (p *plain) write(b []byte, more bool) (int, error) {
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if more {
+		flags |= unix.MSG_MORE
+	}
+	return p.transfer(unix.SYS_SENDTO, b, flags, &p.writable)
+}
+
+func (p *plain) sendFile(f *outputs.File, e shuffle.Extent) (n int, path Path, err error) {
+	if !p.writable {
+		return 0, p.conn.usage.segmentPath, errWouldBlock
+	}
+	if p.pipe == nil {
+		n, err = unix.Sendfile(p.FD, f.FD(), &e.Offset, int(e.Length))
+		if refused(err) {
+			if p.pipe, err = newPipe(); err != nil {
+				return 0, PathCopy, errors.ErrUnsupported
+			}
+		}
+	}
+	if p.pipe != nil {
+		path = PathSplice
+		n, err = p.pipe.send(p.FD, f.FD(), e)
+	}
+	switch {
+	case err == nil && n == 0:
+		return 0, path, io.EOF
+	case err == nil:
+		return n, path, nil
+	case errors.Is(err, unix.EINTR):
+		return 0, path, nil
+	case errors.Is(err, unix.EAGAIN):
+		p.writable = false
+		return 0, path, errWouldBlock
+	case refused(err):
+		return 0, PathCopy, errors.ErrUnsupported
+	}
+	return 0, path, err
+}
+
+// refused reports whether the file system, or a sandbox, does not offer a call.
+func refused(err error) bool {
+	return err != nil && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM) || errors.Is(err, errors.ErrUnsupported))
+}
+
+func (p *plain) closeWrite() { _ = unix.Shutdown(p.FD, unix.SHUT_WR) }
+
+func (p *plain) close() {
+	_ = unix.Close(p.FD)
+	if p.pipe != nil {
+		p.pipe.close()
+	}
+}
+
+func (p *plain) wake() { p.loop.mail(func() { p.loop.woken = append(p.loop.woken, p) }) }
+
+// A pipe carries pages from a file to a socket.
+type pipe struct {
+	ends [2]int
+	held int // bytes at the start of the extent that are in the pipe already
+}
+
+func newPipe() (*pipe, error) {
+	p := new(pipe)
+	if err := unix.Pipe2(p.ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *pipe) send(socket, file int, e shuffle.Extent) (int, error) {
+	if p.held == 0 {
+		n, err := unix.Splice(file, &e.Offset, p.ends[1], nil, int(e.Length), unix.SPLICE_F_NONBLOCK)
+		if n <= 0 {
+			return 0, err
+		}
+		p.held = int(n)
+	}
+	n, err := unix.Splice(p.ends[0], nil, socket, nil, p.held, unix.SPLICE_F_NONBLOCK)
+	if err != nil {
+		return 0, err
+	}
+	p.held -= int(n)
+	return int(n), nil
+}
+
+func (p *pipe) close() {
+	_ = unix.Close(p.ends[0])
+	_ = unix.Close(p.ends[1])
+}

@@ -1,0 +1,179 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+const (
+	tlsHandshake = 0x16
+	// drainRead is how long a read waits, during a shutdown, before the
+	// connection counts as having nothing more to ask.
+	drainRead = 20 * time.Millisecond
+)
+
+// A portable drives one connection of any kind from a goroutine of its own. Its
+// reads wait, and a wake interrupts them by moving the deadline.
+type portable struct {
+	c        *Conn
+	raw      net.Conn
+	conn     net.Conn // raw, or TLS on it
+	woken    chan struct{}
+	waited   bool // in this turn, for the socket
+	nextTick time.Time
+
+	mu      sync.Mutex
+	reading bool
+}
+
+func (s *Server) runPortable(c *Conn, socket net.Conn) {
+	p := &portable{c: c, raw: socket, conn: socket, woken: make(chan struct{}, 1)}
+	c.socket, c.copying = p, true
+	go p.run()
+}
+
+func (p *portable) run() {
+	c, s := p.c, p.c.server
+	defer c.close()
+	defer context.AfterFunc(s.life, p.close)()
+	defer context.AfterFunc(s.open, p.wake)()
+	if s.TLS != nil && !p.secure() {
+		return
+	}
+	for s.life.Err() == nil {
+		if now := time.Now(); !now.Before(p.nextTick) {
+			p.nextTick = now.Add(s.tick())
+			if c.tick(s.Cache.Now()) == outcomeClose {
+				return
+			}
+		}
+		p.waited = false
+		if outcome := c.turn(); outcome == outcomeClose {
+			return
+		} else if outcome == outcomeWait && !p.waited {
+			select {
+			case <-p.woken:
+			case <-time.After(time.Until(p.nextTick)):
+			case <-s.life.Done():
+			}
+		}
+	}
+}
+
+// secure runs the TLS handshake. A client that starts without one goes on to its
+// protocol, only to be told.
+func (p *portable) secure() bool {
+	c, s := p.c, p.c.server
+	_ = p.raw.SetDeadline(time.Now().Add(s.HandshakeTimeout))
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(p.raw, first); err != nil {
+		return false
+	}
+	p.conn = &prefixed{p.raw, first}
+	if first[0] != tlsHandshake {
+		c.refusal = shuffle.ErrUnauthorized.Errorf("the server requires TLS")
+		return true
+	}
+	conn := tls.Server(p.conn, s.TLS)
+	if err := conn.HandshakeContext(s.open); err != nil {
+		c.Abort(shuffle.ErrUnauthorized.Errorf("TLS handshake: %w", err))
+		return true // to linger, so that the client gets the alert
+	}
+	p.conn = conn
+	return true
+}
+
+type prefixed struct {
+	net.Conn
+	first []byte
+}
+
+func (c *prefixed) Read(p []byte) (int, error) {
+	if len(c.first) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.first)
+	c.first = c.first[n:]
+	return n, nil
+}
+
+func (p *portable) read(b []byte) (int, error) {
+	deadline := p.nextTick
+	if p.c.server.draining.Load() {
+		deadline = time.Now().Add(drainRead)
+	}
+	p.mu.Lock()
+	select {
+	case <-p.woken:
+		p.mu.Unlock()
+		return 0, nil
+	default:
+	}
+	p.reading = true
+	_ = p.conn.SetReadDeadline(deadline)
+	p.mu.Unlock()
+
+	n, err := p.conn.Read(b)
+
+	p.mu.Lock()
+	p.reading = false
+	p.mu.Unlock()
+	switch {
+	case n > 0:
+		return n, nil
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		return 0, err
+	case len(p.woken) > 0:
+		return 0, nil
+	}
+	p.waited = true
+	return 0, errWouldBlock
+}
+
+func (p *portable) wake() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	select {
+	case p.woken <- struct{}{}:
+	default:
+	}
+	if p.reading {
+		_ = p.raw.SetReadDeadline(time.Unix(1, 0))
+	}
+}
+
+func (p *portable) write(b []byte, _ bool) (int, error) {
+	c, timeout := p.c, p.c.server.IdleTimeout
+	if !c.trusted {
+		timeout = c.server.HandshakeTimeout
+	}
+	c.account(cap(c.in.bytes) + cap(c.out.bytes) + cap(c.out.copied))
+	_ = p.conn.SetWriteDeadline(time.Now().Add(timeout))
+	return p.conn.Write(b[:min(len(b), 2*batchBytes)])
+}
+
+func (p *portable) sendFile(*outputs.File, shuffle.Extent) (int, Path, error) {
+	return 0, PathCopy, errors.ErrUnsupported
+}
+
+func (p *portable) closeWrite() {
+	if half, ok := p.raw.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	} else {
+		p.close()
+	}
+}
+
+func (p *portable) close() { _ = p.raw.Close() }
+
+func diskFault(err error) bool { return errors.Is(err, syscall.EIO) }

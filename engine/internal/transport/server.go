@@ -1,0 +1,195 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// Config has no defaults: the engine fills it in.
+type Config struct {
+	Protocols        []Protocol
+	Cache            *outputs.Cache
+	TLS              *tls.Config
+	Loops            int // 0 runs every connection on a goroutine of its own
+	DiskWorkers      int
+	MaxConnections   int
+	MaxQueuedBytes   int64
+	IdleTimeout      time.Duration
+	HandshakeTimeout time.Duration
+	Logger           *slog.Logger
+}
+
+const (
+	maxRefusing = 256             // connections past the limit that are being told so
+	closeWait   = 5 * time.Second // for disk operations that will not end
+)
+
+// A Server runs protocols on the connections of one listener.
+type Server struct {
+	Config
+	Counters
+
+	listener net.Listener
+	life     context.Context // ends at Close
+	end      context.CancelFunc
+	open     context.Context // ends at Shutdown
+	drain    context.CancelFunc
+	accepted chan struct{} // closed when the acceptor has returned
+	live     sync.WaitGroup
+	tasks    sync.WaitGroup // disk workers and calls
+	loops    []*loop
+	calls    atomic.Int64
+	draining atomic.Bool
+	closing  sync.Once
+	closeErr error
+
+	mu     sync.Mutex
+	disks  map[string]*disk
+	warned time.Duration // moves on by a second with each warning
+}
+
+// Start serves the listener, which it closes when it stops.
+func Start(listener net.Listener, config Config) (*Server, error) {
+	s := &Server{Config: config, listener: listener, accepted: make(chan struct{}), disks: map[string]*disk{}, warned: -time.Hour}
+	s.Counters.init(config.Protocols)
+	s.life, s.end = context.WithCancel(context.Background())
+	s.open, s.drain = context.WithCancel(s.life)
+	if err := s.startLoops(); err != nil {
+		s.end()
+		s.stopLoops()
+		return nil, shuffle.ErrIO.Errorf("starting an event loop: %w", err)
+	}
+	go s.accept()
+	return s, nil
+}
+
+func (s *Server) accept() {
+	defer close(s.accepted)
+	var pause time.Duration
+	for n := 0; ; n++ {
+		socket, err := s.listener.Accept()
+		if err == nil {
+			pause = 0
+			s.admit(socket, n)
+			continue
+		}
+		if s.open.Err() != nil || errors.Is(err, net.ErrClosed) {
+			return
+		}
+		// Most likely there is no descriptor to be had. Clients wait in the backlog.
+		s.Cache.Shed()
+		s.Count(shuffle.ErrBusy)
+		s.warn("cannot accept a connection", "error", err)
+		pause = min(2*pause+time.Millisecond, 100*time.Millisecond)
+		select {
+		case <-time.After(pause):
+		case <-s.open.Done():
+		}
+	}
+}
+
+func (s *Server) admit(socket net.Conn, n int) {
+	s.Accepted.Add(1)
+	over := int(s.Connections.Load()) - s.MaxConnections
+	if over >= 0 {
+		s.Refused.Add(1)
+		s.warn("refusing a connection over the limit", "peer", socket.RemoteAddr(), "limit", s.MaxConnections)
+	}
+	if over >= maxRefusing {
+		_ = socket.Close()
+		return
+	}
+	c := s.newConn(socket.RemoteAddr())
+	if over >= 0 {
+		c.refusal = shuffle.ErrLimit.Errorf("the server is at its limit of %d connections", s.MaxConnections)
+	}
+	if s.TLS != nil || len(s.loops) == 0 || !s.loops[n%len(s.loops)].adopt(c, socket) {
+		s.runPortable(c, socket)
+	}
+}
+
+// warn logs, unless there have been too many warnings of late.
+func (s *Server) warn(message string, args ...any) {
+	const burst, interval = 10, time.Second
+	now := s.Cache.Now()
+	s.mu.Lock()
+	due := max(s.warned, now-burst*interval) + interval
+	allowed := due <= now
+	if allowed {
+		s.warned = due
+	}
+	s.mu.Unlock()
+	if allowed {
+		s.Logger.Warn(message, args...)
+	}
+}
+
+// crowded reports whether connections hold more memory than they should. Each
+// then works in small steps, and large requests are refused.
+func (s *Server) crowded() bool { return s.Queued.Load() > s.MaxQueuedBytes }
+
+// tick is how often connections look at the clock.
+func (s *Server) tick() time.Duration {
+	return max(min(s.IdleTimeout, s.HandshakeTimeout, time.Second)/4, time.Millisecond)
+}
+
+// Serving reports whether the server still takes connections.
+func (s *Server) Serving() bool {
+	select {
+	case <-s.accepted:
+		return false
+	default:
+		return s.open.Err() == nil
+	}
+}
+
+func (s *Server) stopAccepting() {
+	s.draining.Store(true)
+	s.drain()
+	_ = s.listener.Close()
+	<-s.accepted
+}
+
+// Shutdown stops accepting, and waits until every connection has sent what was
+// asked of it or ctx ends. Close must follow.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.stopAccepting()
+	for _, l := range s.loops {
+		l.wakeAll()
+	}
+	select {
+	case <-done(s.live.Wait):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close cuts every connection and waits for the workers.
+func (s *Server) Close() error {
+	s.closing.Do(func() {
+		s.stopAccepting()
+		s.end()
+		select {
+		case <-done(func() { s.stopLoops(); s.live.Wait(); s.tasks.Wait(); s.Cache.Close() }):
+		case <-time.After(closeWait):
+			s.closeErr = shuffle.ErrIO.Errorf("a disk operation or a call did not end within %v of closing", closeWait)
+		}
+	})
+	return s.closeErr
+}
+
+func done(wait func()) <-chan struct{} {
+	c := make(chan struct{})
+	go func() { wait(); close(c) }()
+	return c
+}

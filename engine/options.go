@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"cmp"
+	"crypto/tls"
+	"log/slog"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/engine/internal/transport"
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// Options configure an [Engine]. A zero number means its default.
+type Options struct {
+	// Resolver finds the outputs to serve. Without one, fetches are refused.
+	Resolver shuffle.Resolver
+	// Catalogs answer requests to list and remove. If there are none, a Resolver
+	// that is a Catalog does.
+	Catalogs []shuffle.Catalog
+	// Services answer other native requests: the tracker's, for one.
+	Services []Service
+	// Protocols are served beside the native one.
+	Protocols []Protocol
+	// NoNative refuses clients of the native protocol.
+	NoNative bool
+
+	// Key is the shared secret. Native clients must prove that they hold it, or
+	// a key derived from it.
+	Key shuffle.Key
+	// TLS, if set, is required on every connection. It gives up zero-copy.
+	TLS *tls.Config
+
+	// Loops is the number of event loops. The default is one for each processor,
+	// up to 8.
+	Loops int
+	// Portable runs every connection on a goroutine of its own, as on systems
+	// other than Linux.
+	Portable bool
+	// DiskWorkers bounds the goroutines that wait for each disk. The default is 16.
+	DiskWorkers int
+
+	// MaxConnections bounds the open connections; further ones are refused. The
+	// default is 16,384.
+	MaxConnections int
+	// MaxQueuedBytes is the memory for requests and answers that wait. Past it,
+	// each connection works in steps of 8 KiB and long requests are answered
+	// "busy". The default is 64 MiB.
+	MaxQueuedBytes int64
+	// MaxIndexBytes bounds the cache of indexes, at about 9 bytes for each
+	// partition and 600 for each output. The default is 100 MiB.
+	MaxIndexBytes int64
+	// MaxOpenFiles bounds the data files that are kept open between requests.
+	// The default is half of the process's limit.
+	MaxOpenFiles int
+
+	// IdleTimeout closes a connection on which no byte has moved. The default is
+	// 120 s.
+	IdleTimeout time.Duration
+	// HandshakeTimeout is how long a new connection has to prove itself. The
+	// default is 10 s.
+	HandshakeTimeout time.Duration
+
+	// Logger gets a warning for each failure, at most one a second after the
+	// first ten. Nil means silence.
+	Logger *slog.Logger
+}
+
+func (o Options) config() (transport.Config, error) {
+	config := transport.Config{
+		TLS:              o.TLS,
+		Loops:            cmp.Or(o.Loops, min(runtime.GOMAXPROCS(0), 8)),
+		DiskWorkers:      cmp.Or(o.DiskWorkers, 16),
+		MaxConnections:   cmp.Or(o.MaxConnections, 16384),
+		MaxQueuedBytes:   cmp.Or(o.MaxQueuedBytes, 64<<20),
+		IdleTimeout:      cmp.Or(o.IdleTimeout, 120*time.Second),
+		HandshakeTimeout: cmp.Or(o.HandshakeTimeout, 10*time.Second),
+		Logger:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+	}
+	if o.Portable || o.TLS != nil {
+		config.Loops = 0
+	}
+	for name, value := range map[string]int64{
+		"Loops": int64(o.Loops), "DiskWorkers": int64(o.DiskWorkers), "MaxConnections": int64(o.MaxConnections),
+		"MaxQueuedBytes": o.MaxQueuedBytes, "MaxIndexBytes": o.MaxIndexBytes, "MaxOpenFiles": int64(o.MaxOpenFiles),
+		"IdleTimeout": int64(o.IdleTimeout), "HandshakeTimeout": int64(o.HandshakeTimeout),
+	} {
+		if value < 0 {
+			return config, shuffle.ErrInvalid.Errorf("the engine's %s is negative", name)
+		}
+	}
+	switch {
+	case o.Loops > outputs.DescriptorLimit()/4:
+		return config, shuffle.ErrLimit.Errorf("%d event loops would take over half of the descriptors", o.Loops)
+	case o.Key.App() != "":
+		return config, shuffle.ErrInvalid.Errorf("a server needs the shared secret, not the %v", o.Key)
+	case slices.Contains(o.Protocols, nil) || slices.Contains(o.Services, nil) || slices.Contains(o.Catalogs, nil):
+		return config, shuffle.ErrInvalid.Errorf("a protocol, service or catalog is nil")
+	}
+	return config, nil
+}
