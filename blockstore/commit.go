@@ -1,12 +1,12 @@
 package blockstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
 
+	"github.com/sluice-shuffle/sluice/blockstore/internal/vfs"
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -24,7 +24,7 @@ func (s *Store) begin(ctx context.Context, id shuffle.OutputID, size int64) (*te
 	}
 	var failures error
 	for _, d := range append(sound, doubtful...) {
-		t, err := call(ctx, d, func() (*temp, error) { return d.begin(id.ID, size) }, func(t *temp) { _ = t.discard() })
+		t, err := call(ctx, d, func() (*temp, error) { return d.begin(id.ID, size) }, (*temp).drop)
 		if kind := shuffle.KindOf(err); kind != shuffle.ErrIO && kind != shuffle.ErrNoSpace {
 			return t, err
 		}
@@ -48,7 +48,7 @@ func (d *disk) begin(id shuffle.ID, size int64) (*temp, error) {
 	}
 	// In this order, a removal either has left its tombstone or will see the file.
 	if _, err := d.tombstones(id); err != nil {
-		_ = t.discard() // a sweeper gets what this leaves
+		t.drop()
 		return nil, d.report(err)
 	}
 	return t, nil
@@ -65,7 +65,7 @@ func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = discard(index) }() // a sweeper gets what this leaves
+	defer index.drop()
 	buf := bufpool.Get(indexSize(x))
 	err = index.write(appendIndex(buf.B[:0], x))
 	bufpool.Put(buf)
@@ -84,7 +84,6 @@ func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *
 			return nil, err
 		}
 		if first.data == nil {
-			data.disk.restore()
 			return nil, data.disk.syncShuffle(id.ID)
 		}
 		bad, err := Verify(ctx, first.data, first.index)
@@ -97,16 +96,6 @@ func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *
 		}
 		damaged = first.index.Content
 	}
-}
-
-// discard deletes temporary files, but leaves those on a hung disk to Close.
-func discard(temps ...*temp) (err error) {
-	for _, t := range temps {
-		if t != nil && !t.disk.hung() {
-			err = errors.Join(err, t.discard())
-		}
-	}
-	return err
 }
 
 // publish moves both files into place, unless it returns the output that is
@@ -123,7 +112,7 @@ func (s *Store) publish(ctx context.Context, id shuffle.OutputID, data, index *t
 	}
 	for _, l := range h.locks {
 		first, err := insist(func() (output, error) {
-			return under(ctx, l, func() (output, error) { return l.vacate(id, damaged) }, output.close)
+			return under(ctx, l, func() (output, error) { return l.vacate(id, damaged, l == own) }, output.close)
 		})
 		if isDiskFault(err) && l != own {
 			continue // what it may hold cannot be read, so must be written again
@@ -140,14 +129,17 @@ func (s *Store) publish(ctx context.Context, id shuffle.OutputID, data, index *t
 }
 
 // vacate returns the output that has the name on this disk, or else clears away
-// whatever stands in the way of a new one.
-func (d *disk) vacate(id shuffle.OutputID, damaged shuffle.ContentID) (output, error) {
+// whatever stands in the way of a new one. Target is set for the disk that is to
+// take the new one.
+func (d *disk) vacate(id shuffle.OutputID, damaged shuffle.ContentID, target bool) (output, error) {
 	expired, err := d.tombstones(id.ID)
-	for _, scope := range expired {
-		err = cmp.Or(err, d.lift(scope))
-	}
 	if err != nil {
 		return output{}, err
+	}
+	for _, scope := range expired {
+		if err := d.lift(scope); err != nil && (target || !vfs.IsDenied(err)) {
+			return output{}, err
+		}
 	}
 	if _, err := d.fs.Stat(outputFile(id, indexSuffix)); errors.Is(err, fs.ErrNotExist) {
 		return output{}, nil
@@ -159,7 +151,7 @@ func (d *disk) vacate(id shuffle.OutputID, damaged shuffle.ContentID) (output, e
 	case err == nil || errors.Is(err, shuffle.ErrCorrupt) || errors.Is(err, fs.ErrNotExist):
 		first.close()
 		d.store.opts.Logger.Warn("replacing a damaged output", "output", id.String(), "dir", d.fs.Path)
-		_, err = d.dropOutput(id)
+		_, err = d.dropOutput(id, d.fs.RemoveAll)
 	}
 	return output{}, err
 }
@@ -168,7 +160,7 @@ func (d *disk) vacate(id shuffle.OutputID, damaged shuffle.ContentID) (output, e
 func (d *disk) install(id shuffle.OutputID, data, index *temp) (err error) {
 	defer func() {
 		if err != nil {
-			_, _ = d.dropOutput(id) // a sweeper gets what this leaves
+			_, _ = d.dropOutput(id, d.fs.RemoveAll) // a sweeper gets what this leaves
 			err = data.blame(err)
 		}
 	}()

@@ -3,6 +3,7 @@ package blockstore
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"math"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 
 const (
 	checkEvery      = 5 * time.Second  // how often each disk is looked at
-	retryAfter      = 30 * time.Second // how long one stays aside before it is tried again
+	retryAfter      = 30 * time.Second // how long a failing one stays aside before it is tried again
 	maxDefaultFloor = 256 << 20
 )
 
@@ -65,7 +66,7 @@ func classify(err error) error {
 // one file or of this process.
 func isDiskFault(err error) bool {
 	kind := shuffle.KindOf(classify(err))
-	return kind == shuffle.ErrNoSpace || kind == shuffle.ErrIO && !vfs.IsDenied(err) && !isMissing(err)
+	return kind == shuffle.ErrNoSpace || kind == shuffle.ErrIO && !errors.Is(err, fs.ErrPermission) && !isMissing(err)
 }
 
 // report classifies err, and sets the disk aside if it is to blame.
@@ -78,7 +79,8 @@ func (d *disk) report(err error) error {
 			err = unmounted
 		}
 	}
-	if err = classify(err); isDiskFault(err) {
+	expected := vfs.IsDenied(err) && d.state().ReadOnly
+	if err = classify(err); isDiskFault(err) && !expected {
 		d.setAside(err)
 	}
 	return err
@@ -171,8 +173,15 @@ func (d *disk) probe() error {
 	if _, err := d.room(); err != nil {
 		return err
 	}
-	status := d.state()
-	if status.Err == nil || time.Since(status.Since) < retryAfter {
+	writable := d.fs.Writable(tempDir)
+	d.mu.Lock()
+	d.status.ReadOnly = d.status.ReadOnly && !writable
+	status := d.status
+	d.mu.Unlock()
+	switch {
+	case !writable && !status.ReadOnly:
+		return shuffle.ErrIO.Errorf("%q can no longer be written to; its file system may have been remounted read-only", d.fs.Path)
+	case status.Err == nil, time.Since(status.Since) < retryAfter && !errors.Is(status.Err, shuffle.ErrNoSpace):
 		return nil
 	}
 	if !status.ReadOnly {

@@ -51,7 +51,7 @@ func (s *Store) importOutput(ctx context.Context, id shuffle.OutputID, index *sh
 	if err != nil {
 		return err
 	}
-	defer func() { _ = discard(data) }() // a sweeper gets what this leaves
+	defer data.drop()
 	if err := fill(data.file.OS); err != nil {
 		return data.blameFill(err)
 	}

@@ -2,9 +2,9 @@ package blockstore
 
 import (
 	"encoding/base32"
+	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
-	"net/url"
 	"strconv"
 	"strings"
 
@@ -40,7 +40,7 @@ var dense = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(b
 // appDir returns the directory of an app. Distinct apps get distinct names even
 // on a file system that folds case or normalises Unicode.
 func appDir(app string) string {
-	const hex = "0123456789abcdef"
+	const digits = "0123456789abcdef"
 	var room [maxEscaped]byte
 	name := room[:0]
 	for i := range len(app) {
@@ -49,7 +49,7 @@ func appDir(app string) string {
 		if plain && (i > 0 || !isWindowsDevice(app)) {
 			name = append(name, c)
 		} else {
-			name = append(name, '%', hex[c>>4], hex[c&15])
+			name = append(name, '%', digits[c>>4], digits[c&15])
 		}
 	}
 	switch {
@@ -71,11 +71,20 @@ func isWindowsDevice(name string) bool {
 // parseAppDir undoes appDir. Like the other parsers here, it accepts only names
 // that the store would itself have made.
 func parseAppDir(name string) (string, bool) {
-	app, _ := url.PathUnescape(name)
+	var decoded []byte // malformed names decode to something else, and fail below
 	if digits, ok := strings.CutPrefix(name, densePrefix); ok {
-		decoded, _ := dense.DecodeString(digits)
-		app = string(decoded)
+		decoded, _ = dense.DecodeString(digits)
+	} else {
+		for i := 0; i < len(name); i++ {
+			if name[i] == '%' && i+2 < len(name) {
+				decoded, _ = hex.AppendDecode(decoded, []byte(name[i+1:i+3]))
+				i += 2
+			} else {
+				decoded = append(decoded, name[i])
+			}
+		}
 	}
+	app := string(decoded)
 	return app, shuffle.ValidateApp(app) == nil && appDir(app) == name
 }
 

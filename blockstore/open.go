@@ -64,8 +64,8 @@ func (s *Store) find(ctx context.Context, id shuffle.OutputID) (output, error) {
 	brief, cancel := context.WithTimeout(ctx, hedgeAfter)
 	o, err := watched(brief, home, func() (output, error) { return home.look(id) }, output.close)
 	cancel()
-	if err == nil {
-		return o, nil
+	if err == nil || errors.Is(err, shuffle.ErrRemoved) {
+		return o, err
 	}
 	return s.search(ctx, id)
 }

@@ -57,7 +57,7 @@ func namedApp(scope shuffle.Scope) (string, error) {
 
 func (d *disk) remove(scope shuffle.Scope) (int, error) {
 	if id, ok := scope.Output(); ok {
-		return d.dropOutput(id)
+		return d.dropOutput(id, d.trash)
 	}
 	// A disk that is too full for a tombstone is the one most in need of clearing.
 	buryErr := d.bury(scope)
@@ -69,9 +69,11 @@ func (d *disk) remove(scope shuffle.Scope) (int, error) {
 	}
 	n, err := d.drop(scope)
 	if err == nil && buryErr != nil {
-		if err = d.fs.RemoveAll(trashDir); err == nil {
-			err = errors.Join(d.makeControl(), d.bury(scope))
+		names, _ := d.names(trashDir) // if this frees nothing, bury says so
+		for _, name := range names {
+			_ = d.fs.RemoveAll(trashDir + "/" + name)
 		}
+		err = d.bury(scope)
 	}
 	if err != nil {
 		return n, err
@@ -113,7 +115,7 @@ func (d *disk) displace(from, to string) error {
 func (d *disk) trash(name string) error { return d.displace(name, trashDir+"/"+randomName()) }
 
 // dropOutput removes one output, the index first, and returns 1 if it was there.
-func (d *disk) dropOutput(id shuffle.OutputID) (n int, err error) {
+func (d *disk) dropOutput(id shuffle.OutputID, dispose func(data string) error) (n int, err error) {
 	switch err := d.fs.Remove(outputFile(id, indexSuffix)); {
 	case err == nil:
 		n = 1
@@ -122,7 +124,7 @@ func (d *disk) dropOutput(id shuffle.OutputID) (n int, err error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		return 0, err
 	}
-	if err := d.trash(outputFile(id, dataSuffix)); err != nil {
+	if err := dispose(outputFile(id, dataSuffix)); err != nil {
 		return n, err
 	}
 	if d.fs.Remove(shuffleDir(id.ID)) == nil { // it fails unless this was the last

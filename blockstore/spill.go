@@ -1,8 +1,12 @@
 package blockstore
 
 import (
+	"context"
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // A spill is a file of runs, one for each time that memory ran out. A run is a
@@ -62,5 +66,60 @@ func (s *spill) endRun() error {
 	}
 	s.runs = append(s.runs, run{s.start, s.file.size, s.sum})
 	s.start, s.sum = s.file.size, 0
+	return nil
+}
+
+func (w *Writer) newSpill() (*spill, error) {
+	file, err := w.data.disk.createTemp(tempPrefix(shuffle.ShuffleScope(w.id.ID)))
+	if err != nil {
+		return nil, err
+	}
+	return &spill{file: file, buf: w.mem.out.B[:0], table: crc32.MakeTable(crc32.Castagnoli)}, nil
+}
+
+func (w *Writer) spillArena() (err error) {
+	if w.spill == nil {
+		if w.spill, err = w.newSpill(); err != nil {
+			return err
+		}
+	}
+	if err := w.arena.drain(w.spill); err != nil {
+		return err
+	}
+	return w.spill.endRun()
+}
+
+// mergeSpills merges all runs into out, in several passes if there are more of
+// them than memory has buffers for.
+func (w *Writer) mergeSpills(ctx context.Context, out sink) error {
+	if err := w.spillArena(); err != nil {
+		return err
+	}
+	buffers := runBuffers(&w.mem, len(w.spill.runs))
+	for len(w.spill.runs) > len(buffers) {
+		if err := w.mergePass(ctx, buffers); err != nil {
+			return err
+		}
+	}
+	return w.spill.merge(ctx, w.spill.runs, buffers, w.opts.Partitions, out)
+}
+
+// mergePass replaces the spill by one with fewer, longer runs.
+func (w *Writer) mergePass(ctx context.Context, buffers [][]byte) error {
+	next, err := w.newSpill()
+	if err != nil {
+		return err
+	}
+	old := w.spill
+	w.spill = next
+	defer old.file.drop()
+	for runs := range slices.Chunk(old.runs, len(buffers)) {
+		if err := old.merge(ctx, runs, buffers, w.opts.Partitions, next); err != nil {
+			return err
+		}
+		if err := next.endRun(); err != nil {
+			return err
+		}
+	}
 	return nil
 }

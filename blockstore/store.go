@@ -139,9 +139,7 @@ func (s *Store) Close() error {
 
 	var err error
 	for t := range temps {
-		if !t.disk.hung() {
-			err = errors.Join(err, t.discard())
-		}
+		err = errors.Join(err, t.discard())
 	}
 	s.work.Wait()
 	return err

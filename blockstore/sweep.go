@@ -138,7 +138,7 @@ func (d *disk) sweepHalves(ctx context.Context) error {
 				_, err = d.fs.Stat(outputFile(id, dataSuffix))
 			}
 			if errors.Is(err, fs.ErrNotExist) {
-				_, err = d.dropOutput(id)
+				_, err = d.dropOutput(id, d.trash)
 			}
 			return err
 		})

@@ -35,7 +35,7 @@ func (d *disk) createTemp(prefix string) (*temp, error) {
 		if ours {
 			return t, nil
 		}
-		_ = t.discard() // a sweeper gets what this leaves
+		t.drop()
 		if err != nil {
 			return nil, d.report(err)
 		}
@@ -97,9 +97,21 @@ func (t *temp) forget() bool {
 
 // discard closes and deletes the file, unless it is nil or has been published.
 func (t *temp) discard() error {
-	if t == nil || !t.forget() {
+	switch {
+	case t == nil || !t.forget():
+		return nil
+	case t.disk.hung():
+		go func() { _ = t.delete() }() // it ends when the disk answers
 		return nil
 	}
+	return t.delete()
+}
+
+// drop is discard for when another outcome matters more. A sweeper gets what it
+// fails to delete.
+func (t *temp) drop() { _ = t.discard() }
+
+func (t *temp) delete() error {
 	_ = t.file.Close() // its bytes are not wanted
 	err := t.disk.fs.Remove(t.name)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -3,10 +3,9 @@ package blockstore
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
-	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -229,61 +228,6 @@ func (w *Writer) finish(ctx context.Context) (x *shuffle.Index, lengths []int64,
 	return x, out.lengths, checkSize(x)
 }
 
-func (w *Writer) newSpill() (*spill, error) {
-	file, err := w.data.disk.createTemp(tempPrefix(shuffle.ShuffleScope(w.id.ID)))
-	if err != nil {
-		return nil, err
-	}
-	return &spill{file: file, buf: w.mem.out.B[:0], table: crc32.MakeTable(crc32.Castagnoli)}, nil
-}
-
-func (w *Writer) spillArena() (err error) {
-	if w.spill == nil {
-		if w.spill, err = w.newSpill(); err != nil {
-			return err
-		}
-	}
-	if err := w.arena.drain(w.spill); err != nil {
-		return err
-	}
-	return w.spill.endRun()
-}
-
-// mergeSpills merges all runs into out, in several passes if there are more of
-// them than memory has buffers for.
-func (w *Writer) mergeSpills(ctx context.Context, out sink) error {
-	if err := w.spillArena(); err != nil {
-		return err
-	}
-	buffers := runBuffers(&w.mem, len(w.spill.runs))
-	for len(w.spill.runs) > len(buffers) {
-		if err := w.mergePass(ctx, buffers); err != nil {
-			return err
-		}
-	}
-	return w.spill.merge(ctx, w.spill.runs, buffers, w.opts.Partitions, out)
-}
-
-// mergePass replaces the spill by one with fewer, longer runs.
-func (w *Writer) mergePass(ctx context.Context, buffers [][]byte) error {
-	next, err := w.newSpill()
-	if err != nil {
-		return err
-	}
-	old := w.spill
-	w.spill = next
-	defer func() { _ = discard(old.file) }() // a sweeper gets what this leaves
-	for runs := range slices.Chunk(old.runs, len(buffers)) {
-		if err := old.merge(ctx, runs, buffers, w.opts.Partitions, next); err != nil {
-			return err
-		}
-		if err := next.endRun(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Abort discards the output and frees all that the writer holds. It does nothing
 // once the writer has ended, so it can be deferred.
 func (w *Writer) Abort() error {
@@ -303,12 +247,12 @@ func (w *Writer) fail(err error) error {
 
 func (w *Writer) end(why error) error {
 	w.freeMemory()
-	temps := []*temp{w.data}
+	err := w.data.discard()
 	if w.spill != nil {
-		temps = append(temps, w.spill.file)
+		err = errors.Join(err, w.spill.file.discard())
 	}
 	w.err, w.data, w.spill, w.metadata = why, nil, nil, nil
-	return discard(temps...)
+	return err
 }
 
 func (w *Writer) freeMemory() {

@@ -1,0 +1,195 @@
+package blockstore
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// age makes everything in the store look a year old.
+func age(t *testing.T, s *Store) {
+	then := time.Now().AddDate(-1, 0, 0)
+	for _, dir := range s.opts.Dirs {
+		must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+			return errors.Join(err, os.Chtimes(path, then, then))
+		}))
+	}
+}
+
+func plant(t *testing.T, path string) string {
+	must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, []byte("planted"), 0o666)))
+	return path
+}
+
+func TestRemovedNameIsBarredThenFreed(t *testing.T) {
+	for _, scope := range []shuffle.Scope{shuffle.AppScope("app"), shuffle.ShuffleScope(sample)} {
+		for _, reuse := range []bool{false, true} {
+			s, ctx := storeIn(t, tempDirs(t, 2)...), t.Context()
+			other := storeIn(t, s.opts.Dirs...)
+			put(t, s, sampleID, blocksOf(1, 10))
+			var late [2]*Writer
+			for m := range late {
+				var err error
+				late[m], err = begun(ctx, s, sample.Output(m, 0), WriterOptions{}, blocksOf(1, 10))
+				must(t, err)
+			}
+			remove(t, other, scope, 1)
+			wantOpenError(t, s, sampleID, shuffle.ErrRemoved)
+			_, err := late[0].Commit(ctx)
+			wantKind(t, err, shuffle.ErrRemoved)
+			_, err = s.Create(ctx, sampleID, WriterOptions{Partitions: 1})
+			if wantKind(t, err, shuffle.ErrRemoved); !strings.Contains(err.Error(), "Reuse") {
+				t.Errorf("the error gives no remedy: %v", err)
+			}
+
+			if reuse {
+				must(t, other.Reuse(ctx, scope))
+			} else {
+				age(t, s)
+			}
+			wantOpenError(t, s, sampleID, shuffle.ErrLost)
+			put(t, s, sampleID, blocksOf(2, 10))
+			_, err = late[1].Commit(ctx) // it began before the removal
+			wantKind(t, err, shuffle.ErrRemoved)
+			must(t, other.Sweep(ctx))
+			wantOutput(t, s, sampleID, blocksOf(2, 10))
+			wantFiles(t, s, 2)
+		}
+	}
+}
+
+func TestTombstonesAreRenewedAndDropped(t *testing.T) {
+	s := storeIn(t)
+	remove(t, s, shuffle.ShuffleScope(sample), 0)
+	remove(t, s, shuffle.AppScope("other"), 0)
+	age(t, s)
+	remove(t, s, shuffle.ShuffleScope(sample), 0)
+	must(t, s.Sweep(t.Context()))
+	if scopes, err := s.disks[0].buried(); err != nil || len(scopes) != 1 || scopes[0] != shuffle.ShuffleScope(sample) {
+		t.Fatalf("tombstones: %v, %v", scopes, err)
+	}
+}
+
+func TestRemoveClearsAFullDisk(t *testing.T) {
+	s, f := quietStore(t, Options{})
+	put(t, s, sampleID, blocksOf(1, 10))
+	f.set(func(op, _ string) error {
+		if (op == "create" || op == "rename" || op == "mkdir") && len(files(t, s.opts.Dirs...)) > 0 {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	remove(t, s, shuffle.AppScope("app"), 1)
+	wantOpenError(t, s, sampleID, shuffle.ErrRemoved)
+}
+
+func TestOpenFileOutlivesRemoval(t *testing.T) {
+	s := storeIn(t)
+	put(t, s, sampleID, [][]byte{[]byte("kept")})
+	data, _, err := s.Open(t.Context(), sampleID)
+	must(t, err)
+	defer data.Close()
+	remove(t, s, shuffle.AppScope("app"), 1)
+	var b [4]byte
+	if _, err := data.ReadAt(b[:], 0); err != nil || string(b[:]) != "kept" {
+		t.Fatalf("read %q, %v", b, err)
+	}
+}
+
+func TestFilesOfOthersAreLeftAlone(t *testing.T) {
+	s, _ := quietStore(t, Options{Retention: time.Hour})
+	dir := s.opts.Dirs[0]
+	put(t, s, sampleID, blocksOf(1, 10))
+	for _, name := range []string{"notes", "state.db", "app/notes", "photos/cat", "Photos/shuffle_1/x", "blockmgr-1/0c/shuffle_0_1_0.data"} {
+		plant(t, filepath.Join(dir, name))
+	}
+	age(t, s)
+	if infos, err := s.List(t.Context(), shuffle.Scope{}, shuffle.OutputID{}, 10); err != nil || len(infos) != 1 {
+		t.Fatalf("listed %v, %v", infos, err)
+	}
+	must(t, s.Sweep(t.Context()))
+	for _, app := range []string{"notes", "state.db", "app", "photos", "Photos", "blockmgr-1"} {
+		remove(t, s, shuffle.OutputScope(shuffle.ID{App: app}.Output(0, 0)), 0)
+		remove(t, s, shuffle.AppScope(app), 0)
+	}
+	wantFiles(t, s, 6)
+}
+
+func TestSweepSparesLiveWritersAndIdleApps(t *testing.T) {
+	s := storeIn(t)
+	put(t, s, sampleID, blocksOf(1, 10))
+	blocks := blocksOf(2, 20_000)
+	w, err := begun(t.Context(), s, sample.Output(0, 0), WriterOptions{MaxBytes: 4 << 10}, blocks)
+	must(t, err)
+	for _, name := range []string{tempDir + "/dead", trashDir + "/x/y", outputFile(sample.Output(1, 0), dataSuffix), outputFile(sample.Output(2, 0), indexSuffix)} {
+		plant(t, s.disks[0].fs.Abs(name))
+	}
+	empty := s.disks[0].fs.Abs("empty")
+	must(t, os.MkdirAll(filepath.Join(empty, "shuffle_0"), 0o777))
+	age(t, s)
+	must(t, errors.Join(s.Sweep(t.Context()), storeIn(t, s.opts.Dirs...).Sweep(t.Context())))
+	_, err = w.Commit(t.Context())
+	must(t, err)
+	wantOutput(t, s, sample.Output(0, 0), blocks)
+	wantOutput(t, s, sampleID, blocksOf(1, 10))
+	wantFiles(t, s, 4)
+	if _, err := os.Stat(empty); !errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("an empty directory is left: %v", err)
+	}
+}
+
+func TestSweepBetweenCreateAndLock(t *testing.T) {
+	s, f := quietStore(t, Options{})
+	f.set(func(op, _ string) error {
+		if op == "lock" {
+			f.set(nil)
+			must(t, storeIn(t, s.opts.Dirs...).Sweep(t.Context()))
+			wantFiles(t, s, 0)
+		}
+		return nil
+	})
+	put(t, s, sampleID, blocksOf(1, 10))
+	wantOutput(t, s, sampleID, blocksOf(1, 10))
+}
+
+func TestRetentionClearsOnlyAbandonedApps(t *testing.T) {
+	s, _ := quietStore(t, Options{Dirs: tempDirs(t, 2), Retention: time.Hour})
+	other, blocks := storeIn(t, s.opts.Dirs...), blocksOf(1, 10)
+	first := func(app string) shuffle.OutputID { return shuffle.ID{App: app}.Output(0, 0) }
+	for _, app := range []string{"abandoned", "read", "written", "writing"} {
+		put(t, storeIn(t, s.opts.Dirs[0]), first(app), blocks)
+	}
+	w, err := begun(t.Context(), other, shuffle.ID{App: "writing", Shuffle: 1}.Output(0, 0), WriterOptions{}, blocks)
+	must(t, err)
+	age(t, s)
+	wantOutput(t, s, first("read"), blocks)
+	put(t, storeIn(t, s.opts.Dirs[1]), shuffle.ID{App: "written", Shuffle: 1}.Output(0, 0), blocks)
+
+	must(t, s.Sweep(t.Context()))
+	_, err = w.Commit(t.Context())
+	must(t, err)
+	for _, app := range []string{"read", "written", "writing"} {
+		wantOutput(t, s, first(app), blocks)
+	}
+	wantOpenError(t, s, first("abandoned"), shuffle.ErrLost)
+	put(t, s, first("abandoned"), blocks) // the name is free
+	wantFiles(t, s, 12)
+}
+
+func TestBackgroundSweep(t *testing.T) {
+	quiet := storeIn(t)
+	put(t, quiet, sampleID, blocksOf(1, 10))
+	plant(t, quiet.disks[0].fs.Abs(tempDir+"/dead"))
+	s, err := Open(t.Context(), Options{Dirs: quiet.opts.Dirs, Retention: time.Millisecond})
+	must(t, err)
+	testenv.Until(t, "the store is empty", func() bool { return len(files(t, s.opts.Dirs...)) == 0 })
+	must(t, s.Close())
+}
