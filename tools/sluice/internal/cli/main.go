@@ -33,11 +33,17 @@ func Main(root *cobra.Command) int {
 
 func run(ctx context.Context, root *cobra.Command) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) }
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := flagsFromEnv(cmd.Flags()); err != nil {
+			return err
+		}
+		return refuseNegatives(cmd.Flags())
+	}
 
 	// Whatever cobra refuses before a command begins is bad usage.
 	began := false
 	for _, cmd := range root.Commands() {
+		cmd.Flags().SortFlags = false
 		if body := cmd.RunE; body != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) error {
 				began = true
@@ -88,18 +94,4 @@ func Hint(err error, format string, args ...any) error {
 		return err
 	}
 	return hintError{err, fmt.Sprintf(format, args...)}
-}
-
-// Args accepts exactly the named arguments. A name in brackets is optional, and
-// a last name with "..." may repeat.
-func Args(names ...string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
-			return Usagef("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
-		}
-		if n := len(names); len(args) > n && (n == 0 || !strings.Contains(names[n-1], "...")) {
-			return Usagef("unexpected argument %q", args[n])
-		}
-		return nil
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // Flags are --log-level and --log-format.
@@ -20,9 +22,8 @@ func NewFlags(cmd *cobra.Command) *Flags {
 	f := &Flags{format: "text"}
 	cmd.Flags().TextVar(&f.level, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	cmd.Flags().Var(&f.format, "log-format", "text or json")
-	for flag, words := range map[string][]string{"log-level": {"debug", "info", "warn", "error"}, "log-format": {"text", "json"}} {
-		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
-	}
+	cli.Complete(cmd, "log-level", "debug", "info", "warn", "error")
+	cli.Complete(cmd, "log-format", "text", "json")
 	return f
 }
 

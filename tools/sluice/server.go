@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/logs"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/systemd"
+)
+
+// Where servers listen, and clients look for them, unless told otherwise.
+const (
+	defaultServiceAddr = "127.0.0.1:7337"
+	defaultTrackerAddr = "127.0.0.1:7338"
+)
+
+// A server is what "serve" and "tracker" share: an engine's flags, and its life
+// from the listener to the shutdown.
+type server struct {
+	cmd    *cobra.Command
+	listen string
+	noAuth bool
+	grace  time.Duration
+	secret *access.Secret
+	tls    *access.ServerTLS
+	logs   *logs.Flags
+
+	engine engine.Options
+	log    *slog.Logger
+}
+
+func newServer(cmd *cobra.Command, defaultAddr string) *server {
+	s, flags := &server{cmd: cmd}, cmd.Flags()
+	flags.StringVar(&s.listen, "listen", defaultAddr, "`host:port` to serve on; a socket from systemd takes its place")
+	flags.DurationVar(&s.grace, "grace", 5*time.Second, "how long transfers under way may take after SIGTERM")
+	s.secret = access.NewSecret(cmd, "secret", "the secret that native clients must prove")
+	s.tls = access.NewServerTLS(cmd)
+	flags.BoolVar(&s.noAuth, "no-auth", false, "allow an address beyond loopback with no secret and no client certificates")
+	s.logs = logs.NewFlags(cmd)
+	flags.IntVar(&s.engine.MaxConnections, "max-connections", 0, "most open connections (default 16384)")
+	cli.SizeVar(flags, &s.engine.MaxQueuedBytes, "max-queued-bytes", 0, "memory for requests and answers that wait (default 64MiB)")
+	flags.DurationVar(&s.engine.IdleTimeout, "idle-timeout", 0, "close a connection on which nothing moves (default 2m)")
+	flags.DurationVar(&s.engine.HandshakeTimeout, "handshake-timeout", 0, "time for a new connection to prove itself (default 10s)")
+	flags.IntVar(&s.engine.Loops, "loops", 0, "event loops (default: one for each processor, up to 8)")
+	flags.BoolVar(&s.engine.Portable, "portable", false, "use a goroutine for each connection, and no sendfile")
+	return s
+}
+
+// configure reads the secret and the certificates.
+func (s *server) configure() (err error) {
+	s.log = s.logs.Logger(s.cmd.ErrOrStderr())
+	s.engine.Logger = s.log
+	if s.engine.Key, err = s.secret.Key(); err != nil {
+		return err
+	}
+	if s.engine.Key.App() != "" {
+		return cli.Usagef("a server needs the shared secret, not the %v", s.engine.Key)
+	}
+	s.engine.TLS, err = s.tls.Config()
+	return err
+}
+
+// open returns the listener. Call it before opening any store: clients then
+// wait in its queue, where they would otherwise be refused.
+func (s *server) open(hasSecret bool) (net.Listener, error) {
+	guarded := hasSecret || s.noAuth || s.engine.TLS != nil && s.engine.TLS.ClientCAs != nil
+	admit := func(addr net.Addr) error {
+		if tcp, ok := addr.(*net.TCPAddr); guarded || ok && tcp.IP.IsLoopback() {
+			return nil
+		}
+		return cli.Usagef("anyone who can reach %v could read and remove shuffles; "+
+			"give --secret-file or --tls-client-ca, or --no-auth if you trust the network", addr)
+	}
+	ln, err := systemd.Listener()
+	if err != nil {
+		return nil, cli.Usagef("%w", err)
+	}
+	if ln == nil {
+		return listen("--listen", s.listen, admit)
+	}
+	if err := admit(ln.Addr()); err != nil {
+		return nil, errors.Join(err, ln.Close())
+	}
+	return ln, nil
+}
+
+// listen opens the address that a flag gives, if admit agrees to it.
+func listen(flag, address string, admit func(net.Addr) error) (net.Listener, error) {
+	if err := cli.CheckAddr(flag, address); err != nil {
+		return nil, err
+	}
+	addr, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if err := admit(addr); err != nil {
+		return nil, err
+	}
+	ln, err := net.ListenTCP("tcp", addr)
+	if err != nil {
+		return nil, cli.Hint(err, "Choose another address with %s, or stop what has this one.", flag)
+	}
+	return ln, nil
+}
+
+// run serves until ctx ends, and then for the grace period at most.
+func (s *server) run(ctx context.Context, ln net.Listener) error {
+	e, err := engine.Start(ln, s.engine)
+	if err != nil {
+		return blameFlags(err)
+	}
+	defer e.Close()
+	s.logs.Announcer(s.cmd.OutOrStdout()).Info("ready", "addr", e.Addr().String(), "version", currentBuild().Version)
+	s.notify("READY=1")
+
+	<-ctx.Done()
+	s.notify("STOPPING=1")
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.grace)
+	defer cancel()
+	if err := e.Shutdown(grace); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	s.log.Warn("cut the transfers that outlasted --grace", "grace", s.grace)
+	return nil
+}
+
+func (s *server) notify(state string) {
+	if err := systemd.Notify(state); err != nil {
+		s.log.Warn("cannot notify systemd", "state", state, "error", err)
+	}
+}
+
+// blameFlags makes bad usage of a library's refusal of its options.
+func blameFlags(err error) error {
+	if kind := shuffle.KindOf(err); kind == shuffle.ErrInvalid || kind == shuffle.ErrLimit {
+		return cli.Usagef("%w", err)
+	}
+	return err
+}
