@@ -1,0 +1,134 @@
+package spark
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/sluice-shuffle/sluice/internal/sparkauth"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	wire "github.com/sluice-shuffle/sluice/wire/spark"
+)
+
+// handshake is how far a client has come in proving that it knows the secret.
+type handshake struct {
+	admitted bool
+	app      string             // that it named, and may alone touch; "" without a secret
+	nonce    string             // of the SASL challenge that it was sent
+	keys     *sparkauth.Session // exchanged, and not yet in use
+}
+
+func (s *session) admit(app string) {
+	s.handshake = handshake{admitted: true, app: app}
+	s.conn.Trust()
+}
+
+func (s *session) permit(app string) error {
+	if s.app != "" && app != s.app {
+		return shuffle.ErrUnauthorized.Errorf("the connection was authenticated for app %q, not %.200q", s.app, app)
+	}
+	return nil
+}
+
+// refused returns why no handshake can admit the client, or nil.
+func (s *session) refused() error {
+	switch err := s.conn.Refusal(); {
+	case errors.Is(err, shuffle.ErrLimit):
+		return fmt.Errorf("%w; %w", err, errLoad)
+	case s.refusal != nil || err == nil:
+		return s.refusal
+	default:
+		return shuffle.ErrUnauthorized.Errorf("the service requires TLS: set spark.ssl.rpc.enabled, which needs Spark 4")
+	}
+}
+
+func (s *session) whyNotAdmitted() error {
+	if err := s.refused(); err != nil {
+		return err
+	}
+	return shuffle.ErrUnauthorized.Errorf("the service requires authentication: set spark.authenticate, and spark.authenticate.secret to the content of its --spark-secret-file")
+}
+
+// screen refuses a client that is not yet admitted by the start of its RPC.
+func (s *session) screen(body []byte) error {
+	if len(body) > 0 && (wire.Kind(body[0]) == wire.KindSASL || wire.Kind(body[0]) == wire.KindAuthEngine) {
+		return s.refused()
+	}
+	return s.whyNotAdmitted()
+}
+
+// authenticate takes one step of a handshake. An error ends the connection.
+func (s *session) authenticate(id int64, body []byte) error {
+	if wire.Kind(body[0]) == wire.KindAuthEngine {
+		return s.exchangeKeys(id, body)
+	}
+	if s.RequireEncryption {
+		return shuffle.ErrUnauthorized.Errorf("the service requires encryption: set spark.network.crypto.enabled")
+	}
+	var m wire.SASL
+	if err := m.Decode(body); err != nil {
+		return err
+	}
+	if err := shuffle.ValidateApp(m.App); err != nil {
+		return err
+	}
+	if s.nonce == "" {
+		var challenge []byte
+		challenge, s.nonce = sparkauth.Challenge()
+		s.replyBytes(id, challenge)
+		return nil
+	}
+	proof, err := sparkauth.Verify(s.Secret, s.nonce, m.Token)
+	if err == nil {
+		s.admit(m.App)
+		s.replyBytes(id, proof)
+	}
+	return err
+}
+
+func (s *session) exchangeKeys(id int64, body []byte) error {
+	var offer wire.AuthEngine
+	if err := offer.Decode(body); err != nil {
+		return err
+	}
+	if err := shuffle.ValidateApp(offer.App); err != nil {
+		return err
+	}
+	answer, keys, err := sparkauth.Answer(s.Secret, &offer)
+	if err == nil {
+		s.app, s.keys = offer.App, keys
+		s.reply(id, answer)
+	}
+	return err
+}
+
+// startCipher looks at the first bytes after a key exchange. The exchange does not
+// say which version or cipher the client uses, but the client always speaks next,
+// and only the right key turns its bytes into the start of a frame: a length below
+// 2^31 and a known type, which a wrong key gives once in 10^11 tries.
+func (s *session) startCipher(in []byte) (need int, err error) {
+	var start [9]byte
+	if len(in) < len(start) {
+		return len(start), nil
+	}
+	for _, version := range []int{1, 2} {
+		trial, _, err := s.keys.Streams(version)
+		if err != nil {
+			return 0, err
+		}
+		trial.XORKeyStream(start[:], in[:len(start)])
+		if _, err := new(wire.Header).Parse(start[:]); err != nil {
+			continue
+		}
+		decrypt, encrypt, err := s.keys.Streams(version)
+		if err == nil {
+			s.admit(s.app)
+			s.conn.Encrypt(decrypt, encrypt)
+		}
+		return 0, err
+	}
+	if binary.BigEndian.Uint32(in) == 0 { // GCM sends its lengths in the clear
+		return 0, shuffle.ErrUnsupported.Errorf("spark.network.crypto.cipher=AES/GCM/NoPadding is not offered: use AES/CTR/NoPadding or spark.ssl.rpc.enabled")
+	}
+	return 0, shuffle.ErrUnauthorized.Errorf("the bytes after the key exchange do not decrypt")
+}

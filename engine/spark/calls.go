@@ -1,0 +1,174 @@
+package spark
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	wire "github.com/sluice-shuffle/sluice/wire/spark"
+)
+
+const (
+	maxDirsReply = 1 << 20 // bytes of paths in one LocalDirs
+	stringCost   = 32      // a decoded string's header and rounding
+)
+
+var errNoMerge = shuffle.ErrUnsupported.Errorf("the service does not merge pushed blocks (spark.shuffle.push.enabled)")
+
+// dispatch answers an RPC of an admitted client, or returns why it cannot.
+func (s *session) dispatch(id int64, body []byte) error {
+	if len(body) == 0 {
+		return shuffle.ErrInvalid.Errorf("an RPC with no body")
+	}
+	switch kind := wire.Kind(body[0]); kind {
+	case wire.KindFetchBlocks, wire.KindOpenBlocks:
+		return s.openStream(id, body)
+	case wire.KindRegisterExecutor:
+		return s.register(id, body)
+	case wire.KindGetLocalDirs:
+		return s.localDirs(id, body)
+	case wire.KindRemoveBlocks:
+		return s.remove(id, body)
+	case wire.KindDiagnose:
+		return s.diagnose(id, body)
+	case wire.KindFinalizeMerge:
+		return s.declineMerge(id, body)
+	case wire.KindFetchMerged:
+		return errNoMerge
+	case wire.KindSASL, wire.KindAuthEngine:
+		if len(s.Secret) > 0 {
+			return shuffle.ErrInvalid.Errorf("the connection is authenticated already")
+		}
+		return shuffle.ErrUnsupported.Errorf("the app has spark.authenticate set, but the service has no --spark-secret-file")
+	default:
+		return shuffle.ErrUnsupported.Errorf("message %d of Spark's protocol is not one for a shuffle service", kind)
+	}
+}
+
+// executor looks up an executor of an app that the client may touch.
+func (s *session) executor(app, id string) (*sparkstore.Executor, error) {
+	if err := s.permit(app); err != nil {
+		return nil, err
+	}
+	return s.Store.Executor(app, id)
+}
+
+// call answers with what work returns, which may wait for a disk. Spark recomputes
+// nothing when one of these calls fails, so it is told even of a fault that may pass.
+func (s *session) call(id int64, held int, work func(context.Context) (wire.Message, error)) error {
+	return s.conn.Go(held, func(ctx context.Context) ([]byte, error) {
+		reply, err := work(ctx)
+		switch {
+		case err == nil:
+			return wire.AppendRPC(nil, wire.RPCResponse, id, reply), nil
+		case ctx.Err() != nil:
+			return nil, shuffle.ErrBusy.Errorf("a call was cut short: %v", err)
+		}
+		s.conn.Report(err)
+		return rpcFailure(id, err), nil
+	})
+}
+
+func (s *session) register(id int64, body []byte) error {
+	var m wire.RegisterExecutor
+	if err := m.Decode(body); err != nil {
+		return err
+	}
+	if err := s.permit(m.App); err != nil {
+		return err
+	}
+	return s.call(id, len(body)+stringCost*len(m.Dirs), func(ctx context.Context) (wire.Message, error) {
+		// It is brief, so a shutdown may as well wait for it.
+		return nil, s.Store.Register(context.WithoutCancel(ctx), sparkstore.Registration{App: m.App, Executor: m.Executor, Dirs: m.Dirs, SubDirs: int(m.SubDirs)})
+	})
+}
+
+func (s *session) localDirs(id int64, body []byte) error {
+	var m wire.GetLocalDirs
+	if err := m.Decode(body); err != nil {
+		return err
+	}
+	slices.Sort(m.Executors)
+	reply, size := wire.LocalDirs{Executors: slices.Compact(m.Executors)}, 0
+	for _, name := range reply.Executors {
+		e, err := s.executor(m.App, name)
+		if err != nil {
+			return err
+		}
+		dirs := e.Dirs()
+		for _, dir := range dirs {
+			size += len(dir)
+		}
+		if reply.Dirs = append(reply.Dirs, dirs); size > maxDirsReply {
+			return shuffle.ErrLimit.Errorf("the directories of %d executors take over %d bytes", len(reply.Executors), maxDirsReply)
+		}
+	}
+	if err := s.conn.CheckAnswer(size); err != nil {
+		return err
+	}
+	s.reply(id, &reply)
+	return nil
+}
+
+func (s *session) remove(id int64, body []byte) error {
+	var m wire.RemoveBlocks
+	if err := m.Decode(body); err != nil {
+		return err
+	}
+	e, err := s.executor(m.App, m.Executor)
+	if err != nil {
+		return err
+	}
+	return s.call(id, len(body)+stringCost*len(m.Files), func(ctx context.Context) (wire.Message, error) {
+		// The executor's generation moves on, so the cache serves none of these again.
+		n, err := e.Remove(ctx, m.Files)
+		return &wire.BlocksRemoved{Count: int32(n)}, err
+	})
+}
+
+func (s *session) diagnose(id int64, body []byte) error {
+	var m wire.Diagnose
+	if err := m.Decode(body); err != nil {
+		return err
+	}
+	e, err := s.executor(m.App, m.Executor)
+	if err != nil {
+		return err
+	}
+	const readBuffer = 256 << 10
+	return s.call(id, len(body)+readBuffer, func(ctx context.Context) (wire.Message, error) {
+		file := sparkstore.File{ID: m.Shuffle, Map: m.Map}
+		stored, actual, err := e.Checksums(ctx, file, int(m.Partition), m.Algorithm)
+		cause := wire.ChecksumsAgree
+		switch {
+		case errors.Is(err, shuffle.ErrUnsupported):
+			cause = wire.UnsupportedAlgorithm
+		case err != nil:
+			cause = wire.UnknownIssue
+		case stored != actual:
+			cause, err = wire.DiskIssue, shuffle.ErrCorrupt.Errorf("it fails its checksum")
+		case actual != m.Checksum:
+			cause, err = wire.NetworkIssue, shuffle.ErrGarbled.Errorf("the client received other bytes than are stored")
+		}
+		if err != nil {
+			s.conn.Report(blockError(m.App, m.Executor, file, m.Partition, err))
+		}
+		return &cause, nil
+	})
+}
+
+func (s *session) declineMerge(id int64, request []byte) error {
+	if len(request) == 0 || wire.Kind(request[0]) != wire.KindPushBlock && wire.Kind(request[0]) != wire.KindFinalizeMerge {
+		return shuffle.ErrUnsupported.Errorf("a shuffle service takes no uploads")
+	}
+	reply, app, err := wire.DeclineMerge(nil, request)
+	if err == nil {
+		err = s.permit(app)
+	}
+	if err == nil {
+		s.replyBytes(id, reply)
+	}
+	return err
+}

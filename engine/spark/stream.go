@@ -1,0 +1,142 @@
+package spark
+
+import (
+	"slices"
+	"sync"
+	"unique"
+
+	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	wire "github.com/sluice-shuffle/sluice/wire/spark"
+)
+
+const (
+	streamCost = 320      // a stream without its lists, and its place in the map
+	modestUse  = 32 << 10 // of MaxStreamBytes, which a connection may always have
+)
+
+// A stream is the blocks that a client has said it will ask for, one chunk each.
+// Like Spark's own service, it gives them out in order and once.
+type stream struct {
+	// For RDD blocks, Maps holds the partitions and Partitions the RDD ids.
+	wire.FetchBlocks
+	rdd      bool
+	executor *sparkstore.Executor
+	owner    unique.Handle[outputs.Owner]
+	handle   wire.StreamHandle
+
+	next  int32 // the chunk
+	group int   // its place in Maps, once the used-up Counts are passed
+}
+
+var streamPool = sync.Pool{New: func() any { return new(stream) }}
+
+func (st *stream) size() int64 {
+	return int64(streamCost + 8*cap(st.Maps) + 4*cap(st.Counts) + 4*cap(st.Partitions))
+}
+
+func (st *stream) release() {
+	// A large one would be charged to every small stream that got it next.
+	if st.size() <= modestUse/2 {
+		*st = stream{FetchBlocks: st.FetchBlocks}
+		streamPool.Put(st)
+	}
+}
+
+// take fills in what the next chunk is.
+func (st *stream) take(c *chunk) {
+	i := st.next
+	st.next++
+	c.executor, c.owner = st.executor, st.owner
+	switch {
+	case st.rdd:
+		c.file, c.start, c.end = sparkstore.File{RDD: true, ID: st.Partitions[i], Map: st.Maps[i]}, 0, 1
+	case st.Batch:
+		c.file, c.start, c.end = sparkstore.File{ID: st.Shuffle, Map: st.Maps[i]}, st.Partitions[2*i], st.Partitions[2*i+1]
+	default:
+		for st.Counts[st.group] == 0 {
+			st.group++
+		}
+		st.Counts[st.group]--
+		c.file, c.start, c.end = sparkstore.File{ID: st.Shuffle, Map: st.Maps[st.group]}, st.Partitions[i], st.Partitions[i]+1
+	}
+}
+
+func (st *stream) decode(body []byte) error {
+	if wire.Kind(body[0]) == wire.KindFetchBlocks {
+		return st.Decode(body)
+	}
+	var m wire.OpenBlocks
+	if err := m.Decode(body); err != nil {
+		return err
+	}
+	n := len(m.Blocks)
+	st.FetchBlocks = wire.FetchBlocks{
+		App: m.App, Executor: m.Executor,
+		Maps: slices.Grow(st.Maps[:0], n), Counts: slices.Grow(st.Counts[:0], n), Partitions: slices.Grow(st.Partitions[:0], n),
+	}
+	for i, name := range m.Blocks {
+		block, err := wire.ParseBlock(name)
+		switch {
+		case err != nil:
+			return err
+		case i == 0:
+			st.rdd, st.Shuffle = block.RDD, block.ID
+		case block.RDD != st.rdd || !st.rdd && block.ID != st.Shuffle:
+			return shuffle.ErrInvalid.Errorf("blocks %.100q and %.100q cannot share a request", m.Blocks[0], name)
+		}
+		if st.rdd {
+			block.Map, block.Partition = int64(block.Partition), block.ID
+		}
+		st.Maps, st.Counts, st.Partitions = append(st.Maps, block.Map), append(st.Counts, 1), append(st.Partitions, block.Partition)
+	}
+	return nil
+}
+
+func (s *session) openStream(id int64, body []byte) (err error) {
+	st := streamPool.Get().(*stream)
+	if err = st.decode(body); err == nil {
+		st.executor, err = s.executor(st.App, st.Executor)
+	}
+	if err != nil {
+		return err // not pooled, since it may hold long names
+	}
+	s.lastStream++
+	st.handle = wire.StreamHandle{Stream: s.lastStream, Chunks: int32(st.Chunks())}
+	if st.handle.Chunks > 0 {
+		if err := s.charge(st.size()); err != nil {
+			return err
+		}
+		owner := outputs.Owner{App: st.App, Executor: st.Executor, Kind: ownerOfMaps}
+		if st.rdd {
+			owner.Kind = ownerOfRDDs
+		}
+		if s.streams == nil {
+			s.streams = map[int64]*stream{}
+		}
+		st.owner, s.streams[s.lastStream] = unique.Make(owner), st
+	}
+	s.reply(id, &st.handle)
+	return nil
+}
+
+// charge takes memory for a stream. Waiting for it would never end, since the
+// requests that free it come later on the same connection.
+func (s *session) charge(n int64) error {
+	s.held += n
+	total := s.streamBytes.Add(n)
+	if s.held > modestUse && (s.held > s.MaxStreamBytes/2 || total > s.MaxStreamBytes) {
+		return shuffle.ErrLimit.Errorf("unread streams take %d bytes on this connection and %d in all; the limits are %d and %d; %w",
+			s.held, total, s.MaxStreamBytes/2, s.MaxStreamBytes, errLoad)
+	}
+	return nil
+}
+
+func (s *session) closeStream(st *stream) {
+	delete(s.streams, st.handle.Stream)
+	s.current = nil
+	s.held -= st.size()
+	s.streamBytes.Add(-st.size())
+	st.release()
+}
