@@ -1,0 +1,174 @@
+package tracker_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
+)
+
+// TestScripts plays testdata/scripts. A line is "COMMAND -> OUTCOME"; script.run
+// has the commands. Each script also runs with a restart after every line, which
+// must change nothing.
+func TestScripts(t *testing.T) {
+	paths, err := filepath.Glob("testdata/scripts/*.txt")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no scripts: %v", err)
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			onEachTransport(t, func(t *testing.T, remote bool) {
+				play(t, newRig(t, remote, tracker.Options{}), path, false)
+				play(t, newRig(t, remote, tracker.Options{Dir: t.TempDir()}), path, true)
+			})
+		})
+	}
+}
+
+func play(t *testing.T, r *rig, path string, restart bool) {
+	text, err := os.ReadFile(path)
+	must(t, err)
+	s := script{t: t, rig: r, id: id, epochs: map[string]uint64{"first": 1}}
+	for n, line := range strings.Split(string(text), "\n") {
+		command, want, _ := strings.Cut(line, "->")
+		words := strings.Fields(command)
+		if len(words) == 0 || words[0] == "#" {
+			continue
+		}
+		got, err := s.run(words[0], words[1:])
+		if missing, ok := errors.AsType[*shuffle.MissingError](err); ok {
+			got = fmt.Sprint(shuffle.KindOf(err).Name(), " ", missing.Maps)
+		} else if err != nil {
+			got = shuffle.KindOf(err).Name()
+		}
+		if fmt.Sprint(got) != strings.TrimSpace(want) {
+			t.Fatalf("%s:%d (restarts: %v): %s\ngot %v (%v)", path, n+1, restart, line, got, err)
+		}
+		if restart {
+			r.restart()
+		}
+	}
+}
+
+type script struct {
+	t      *testing.T
+	rig    *rig
+	id     shuffle.ID
+	epochs map[string]uint64
+}
+
+func (s *script) number(text string) int {
+	n, err := strconv.Atoi(text)
+	must(s.t, err)
+	return n
+}
+
+// output reads MAP.ATTEMPT.
+func (s *script) output(text string) shuffle.OutputID {
+	index, attempt, _ := strings.Cut(text, ".")
+	return s.id.Output(s.number(index), int64(s.number(attempt)))
+}
+
+// location reads EXECUTOR@ADDRESS, or EXECUTOR+ADDRESS for a service.
+func (s *script) location(text string) shuffle.Location {
+	i := strings.IndexAny(text, "@+")
+	return shuffle.Location{Executor: text[:i], Addr: text[i+1:], Service: text[i] == '+'}
+}
+
+// span reads START-END.
+func (s *script) span(text string) shuffle.Range {
+	start, end, _ := strings.Cut(text, "-")
+	return shuffle.Range{Start: s.number(start), End: s.number(end)}
+}
+
+func (s *script) run(command string, args []string) (any, error) {
+	// Another client makes the changes, so that the reader's cache hears of none.
+	ctx, c := s.t.Context(), s.rig.client("writer")
+	app := func() string { return strings.Trim(args[0], "*") }
+	switch command {
+	case "shuffle": // APP/SHUFFLE, for the lines that follow
+		var err error
+		s.id, err = shuffle.ParseID(args[0])
+		return "", err
+	case "register": // MAPS PARTITIONS
+		return "ok", c.Register(ctx, s.id, s.number(args[0]), s.number(args[1]))
+	case "begin": // NAME, for the present epoch
+		info, err := c.Describe(ctx, s.id)
+		s.epochs[args[0]] = info.Epoch
+		return "", err
+	case "add": // OUTPUT LOCATION CONTENT SIZE,SIZE [EPOCH]
+		return s.add(args)
+	case "lookup": // PARTITIONS [MAPS] [PINNED-OUTPUT...]
+		return s.lookup(args)
+	case "remove-output": // OUTPUT LOCATION
+		return c.RemoveOutput(ctx, s.output(args[0]), s.location(args[1]))
+	case "remove-executor": // APP|* EXECUTOR
+		return c.RemoveExecutor(ctx, app(), args[1])
+	case "remove-host": // APP|* HOST
+		return c.RemoveHost(ctx, app(), args[1])
+	case "remove-shuffle":
+		return "ok", c.RemoveShuffle(ctx, s.id)
+	case "remove-app":
+		return "ok", c.RemoveApp(ctx, s.id.App)
+	case "missing":
+		return c.Missing(ctx, s.id)
+	case "addresses":
+		return c.Addresses(ctx, s.id)
+	case "wait":
+		return "ok", c.Wait(ctx, s.id)
+	case "totals":
+		totals, _, err := c.Totals(ctx, s.id)
+		return totals, err
+	case "shuffles": // APP|*
+		infos, err := c.Shuffles(ctx, app())
+		var lines []string
+		for _, info := range infos {
+			lines = append(lines, fmt.Sprintf("%v %d/%d maps %d outputs", info.ID, info.Done, info.Maps, info.Outputs))
+		}
+		return strings.Join(lines, "; "), err
+	}
+	s.t.Fatalf("unknown command %q", command)
+	return nil, nil
+}
+
+func (s *script) add(args []string) (string, error) {
+	output := s.output(args[0])
+	status := shuffle.MapStatus{Map: output.Map, Attempt: output.Attempt, Location: s.location(args[1]), Content: shuffle.ContentID(s.number(args[2]))}
+	for size := range strings.SplitSeq(args[3], ",") {
+		status.Sizes = append(status.Sizes, shuffle.Size(s.number(size)))
+	}
+	if len(args) > 4 {
+		status.Epoch = s.epochs[args[4]]
+	}
+	added, err := s.rig.client("writer").Add(s.t.Context(), s.id, status)
+	if added.Ignored {
+		return fmt.Sprint("ignored, current ", added.Current), err
+	}
+	return fmt.Sprint("current ", added.Current), err
+}
+
+func (s *script) lookup(args []string) (string, error) {
+	query := tracker.Query{Shuffle: s.id, Partitions: s.span(args[0]), Pinned: map[int]int64{}}
+	for _, arg := range args[1:] {
+		if strings.Contains(arg, ".") {
+			query.Pinned[s.output(arg).Map] = s.output(arg).Attempt
+		} else {
+			query.Maps = s.span(arg)
+		}
+	}
+	result, err := s.rig.client("reader").Lookup(s.t.Context(), query)
+	if err != nil {
+		return "", err
+	}
+	var lines []string
+	for _, source := range result.Sources {
+		lines = append(lines, fmt.Sprintf("%d.%d #%d %v %v", source.Map, source.Attempt, source.Content, source.Locations, source.Sizes))
+	}
+	return strings.Join(lines, "; "), nil
+}

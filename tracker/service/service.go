@@ -1,0 +1,30 @@
+// Package service puts a tracker on an engine's port, alone or beside map outputs.
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// New returns a service, for engine.Options.Services, that answers the tracker's
+// calls from registry. Close the engine first, and then the registry.
+func New(registry *tracker.Registry) engine.Service { return service{registry} }
+
+type service struct{ registry *tracker.Registry }
+
+func (service) Handles(kind wire.Kind) bool { return kind.IsTracker() }
+
+func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
+	request := tracker.Request{Kind: call.Kind, Body: call.Body, Peer: cmp.Or(call.Peer, "unknown"), App: call.App}
+	reply, err := s.registry.Answer(ctx, request)
+	if errors.Is(err, shuffle.ErrClosed) { // from afar that is a restart, and worth a retry
+		return nil, shuffle.ErrUnavailable.Errorf("the tracker is stopping")
+	}
+	return reply, err
+}
