@@ -134,7 +134,11 @@ func (s *session) hello(body []byte) error {
 func (s *session) authenticate(body []byte) error {
 	var auth wire.Auth
 	key, err := s.key, auth.Decode(body)
-	if err == nil && auth.App != "" {
+	switch {
+	case err != nil:
+	case key.App() != "" && auth.App != key.App():
+		err = shuffle.ErrUnauthorized.Errorf("this server has the key of one app, and takes no other")
+	case key.App() != auth.App:
 		key, err = key.ForApp(auth.App)
 	}
 	if err != nil {

@@ -102,26 +102,14 @@ func (f *fetching) Open(ctx context.Context, r *span) (*os.File, *shuffle.Index,
 }
 
 func (f *fetching) Locate(r *span, t *outputs.Table) (_ shuffle.Extent, err error) {
-	r.cut, err = t.Cut(shuffle.Range{Start: r.Partition, End: r.Partition + r.Count}, r.Piece, r.Cap)
-	if r.flags&wire.FetchLengths != 0 {
-		r.cut = outputs.Cut{Blocks: r.Count}
-	}
+	r.cut, err = t.Cut(&r.Span, r.flags)
 	return r.cut.Extent, err
 }
 
-func (f *fetching) Header(b []byte, r *span, t *outputs.Table, e shuffle.Extent) (_ []byte, finished int) {
+func (f *fetching) Header(b []byte, r *span, t *outputs.Table, _ shuffle.Extent) (_ []byte, finished int) {
 	d := &f.data
-	*d = wire.Data{Span: int(r.position), Payload: int(e.Length), Checksums: t.Checksums, Blocks: d.Blocks[:0], Next: r.cut.Next}
-	if r.Content == 0 {
-		d.Content = t.Content
-	}
-	for p := r.Partition; p < r.Partition+r.cut.Blocks; p++ {
-		block := t.Block(p)
-		d.Blocks = append(d.Blocks, wire.Block{Length: block.Length, Checksum: t.Checksum(p, r.Piece)})
-		if e.Length > 0 && block.Pieces() == r.Piece+1 {
-			finished++
-		}
-	}
+	finished = t.Describe(d, &r.Span, r.cut)
+	d.Span = int(r.position)
 	b, _ = wire.AppendFrame(b, wire.KindData, r.id, d)
 	const keptBlocks = 64
 	if cap(d.Blocks) > keptBlocks && len(d.Blocks) <= keptBlocks {

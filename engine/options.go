@@ -28,7 +28,7 @@ type Options struct {
 	NoNative bool
 
 	// Key is the shared secret. Native clients must prove that they hold it, or
-	// a key derived from it.
+	// a key derived from it. With the key of one app, only that key is let in.
 	Key shuffle.Key
 	// TLS, if set, is required on every connection. It gives up zero-copy.
 	TLS *tls.Config
@@ -94,8 +94,6 @@ func (o Options) config() (transport.Config, error) {
 	switch {
 	case o.Loops > outputs.DescriptorLimit()/4:
 		return config, shuffle.ErrLimit.Errorf("%d event loops would take over half of the descriptors", o.Loops)
-	case o.Key.App() != "":
-		return config, shuffle.ErrInvalid.Errorf("a server needs the shared secret, not the %v", o.Key)
 	case slices.Contains(o.Protocols, nil) || slices.Contains(o.Services, nil) || slices.Contains(o.Catalogs, nil):
 		return config, shuffle.ErrInvalid.Errorf("a protocol, service or catalog is nil")
 	}

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // A Table is an index in the form that is cached: 8 bytes for each partition in
@@ -82,14 +83,18 @@ type Cut struct {
 	Next           int64 // the length of the first block left out
 }
 
-// Cut takes from the partitions as many whole blocks as lie together and fit in
-// limit bytes, or else one piece of the first. limit is at most one piece.
-func (t *Table) Cut(partitions shuffle.Range, piece, limit int) (Cut, error) {
-	if partitions.End > t.Partitions {
-		return Cut{}, shuffle.ErrInvalid.Errorf("partition %d was asked for, and the output has %d", partitions.End-1, t.Partitions)
+// Cut takes from a span as many whole blocks as lie together and fit in its cap,
+// or else one piece of the first.
+func (t *Table) Cut(span *wire.Span, flags wire.FetchFlags) (Cut, error) {
+	end, piece, limit := span.Partition+span.Count, span.Piece, span.Cap
+	if end > t.Partitions {
+		return Cut{}, shuffle.ErrInvalid.Errorf("partition %d was asked for, and the output has %d", end-1, t.Partitions)
+	}
+	if flags&wire.FetchLengths != 0 {
+		return Cut{Blocks: span.Count}, nil
 	}
 	var cut Cut
-	for p := partitions.Start; p < partitions.End; p++ {
+	for p := span.Partition; p < end; p++ {
 		block := t.Block(p)
 		skip := min(int64(piece)*shuffle.PieceSize, block.Length)
 		n := min(block.Length-skip, shuffle.PieceSize)
@@ -108,6 +113,23 @@ func (t *Table) Cut(partitions shuffle.Range, piece, limit int) (Cut, error) {
 		}
 	}
 	return cut, nil
+}
+
+// Describe sets d to the answer that carries a Cut, and returns how many blocks
+// end in it.
+func (t *Table) Describe(d *wire.Data, span *wire.Span, cut Cut) (finished int) {
+	*d = wire.Data{Payload: int(cut.Length), Checksums: t.Checksums, Blocks: d.Blocks[:0], Next: cut.Next}
+	if span.Content == 0 {
+		d.Content = t.Content
+	}
+	for p := span.Partition; p < span.Partition+cut.Blocks; p++ {
+		block := t.Block(p)
+		d.Blocks = append(d.Blocks, wire.Block{Length: block.Length, Checksum: t.Checksum(p, span.Piece)})
+		if cut.Length > 0 && block.Pieces() == span.Piece+1 {
+			finished++
+		}
+	}
+	return finished
 }
 
 func (t *Table) size() int64 {

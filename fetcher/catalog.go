@@ -1,0 +1,94 @@
+package fetcher
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/mux"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// List yields the outputs in scope that the node at addr holds, in order, or an
+// error as the last thing.
+func (f *Fetcher) List(ctx context.Context, addr string, scope shuffle.Scope) iter.Seq2[shuffle.OutputInfo, error] {
+	return func(yield func(shuffle.OutputInfo, error) bool) {
+		const page = 2000
+		for request := (wire.List{Scope: scope, Limit: page}); ; {
+			var reply wire.Listing
+			if err := f.call(ctx, addr, wire.KindList, &request, &reply); err != nil {
+				yield(shuffle.OutputInfo{}, err)
+				return
+			}
+			for _, info := range reply.Outputs {
+				if request.After = info.ID; !yield(info, nil) {
+					return
+				}
+			}
+			if len(reply.Outputs) < page {
+				return
+			}
+		}
+	}
+}
+
+// Describe returns the index of an output at addr, with its metadata.
+func (f *Fetcher) Describe(ctx context.Context, addr string, id shuffle.OutputID) (*shuffle.Index, error) {
+	if err := id.Validate(); err != nil {
+		return nil, err
+	}
+	var index shuffle.Index
+	for page, more := 0, true; more; page++ {
+		var reply wire.Description
+		if err := f.call(ctx, addr, wire.KindDescribe, &wire.Describe{Output: id, Page: page}, &reply); err != nil {
+			return nil, err
+		}
+		const maxPages = 1024 // 64 TiB of pieces
+		switch more = reply.More; {
+		case page == 0:
+			index = reply.Index
+		case reply.Content != index.Content:
+			return nil, shuffle.ErrLost.Errorf("output %v at %s was replaced while it was described", id, addr)
+		case page >= maxPages || len(index.Blocks) > shuffle.MaxPartitions:
+			return nil, shuffle.ErrLimit.Errorf("the index of output %v at %s is past the limits", id, addr)
+		default:
+			index.Blocks, index.Checksums = append(index.Blocks, reply.Blocks...), append(index.Checksums, reply.Checksums...)
+		}
+	}
+	if err := index.Validate(); err != nil {
+		return nil, err
+	}
+	return &index, nil
+}
+
+// Remove has the node at addr delete the outputs in scope, and returns how many
+// there were. If the call had to be repeated, it counts only the last.
+func (f *Fetcher) Remove(ctx context.Context, addr string, scope shuffle.Scope) (int, error) {
+	if err := scope.Validate(); err != nil {
+		return 0, err
+	}
+	defer f.Forget(scope)
+	var reply wire.Removed
+	err := f.call(ctx, addr, wire.KindRemove, &wire.Remove{Scope: scope}, &reply)
+	return reply.Outputs, err
+}
+
+// call makes one call, with the retries of a fetch.
+func (f *Fetcher) call(ctx context.Context, addr string, kind wire.Kind, request, reply wire.Message) error {
+	p := f.acquire(addr)
+	defer f.release(p)
+	for retries := f.options.Retries; f.life.Err() == nil; retries-- {
+		err := p.caller.Call(ctx, kind, request, reply)
+		if retries == 0 || !mux.Passing(err) {
+			return err
+		}
+		select {
+		case <-time.After(f.options.RetryWait):
+		case <-f.life.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return errClosed
+}

@@ -1,0 +1,132 @@
+package fetcher
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/mux"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+const (
+	defaultReadBytes = 48 << 20
+	localIndexBytes  = 32 << 20
+	maxConnections   = 64
+)
+
+// Options configure a [Fetcher]. A zero number means its default.
+type Options struct {
+	// MaxBytesPerAddress bounds the bytes that were asked of one address and have
+	// not arrived. It takes no memory, and should exceed the link's bandwidth
+	// times its round trip. The default is 16 MiB; the least is one piece.
+	MaxBytesPerAddress int64
+	// MaxBlocksPerAddress bounds the blocks in the same way. The default is 16,384.
+	MaxBlocksPerAddress int
+	// MaxRequestsPerAddress bounds the requests in the same way. The default is 256.
+	MaxRequestsPerAddress int
+	// ConnectionsPerAddress is the most that are opened to one address; a further
+	// one only when the others have work. The default is 2, and the limit 64.
+	ConnectionsPerAddress int
+
+	// Retries is how often in a row an address is tried again after a passing
+	// fault. The default is 3; negative means never. A connection that had worked
+	// is dialled again at once, and that is not counted.
+	Retries int
+	// RetryWait is the pause before each retry. The default is 5 s.
+	RetryWait time.Duration
+	// Timeout is how long a node that owes an answer may stay silent. The default
+	// is 30 s. A node may answer "busy" for this long plus the retries' pauses.
+	Timeout time.Duration
+	// SkipChecksums hands blocks over unchecked, and so allows outputs that have
+	// no checksums.
+	SkipChecksums bool
+
+	// Dial opens connections. The default is plain TCP.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// TLS, if set, encrypts them.
+	TLS *tls.Config
+	// Key is proved to every server, which must prove that it holds it too.
+	Key shuffle.Key
+
+	// Local finds the outputs whose address is LocalAddr, so that they are read
+	// straight from disk. What it lacks is fetched from that address.
+	Local     shuffle.Resolver
+	LocalAddr string
+	// SpillDir holds what a merge cannot keep in memory. The default is the
+	// system's temporary directory.
+	SpillDir string
+
+	// OnFinish is called once for each read, when it has ended in any way.
+	OnFinish func(Metrics)
+	// Logger gets a warning for each retry. Nil means silence.
+	Logger *slog.Logger
+}
+
+func (o *Options) complete() error {
+	o.MaxBytesPerAddress = cmp.Or(o.MaxBytesPerAddress, 16<<20)
+	o.MaxBlocksPerAddress = cmp.Or(o.MaxBlocksPerAddress, 16384)
+	o.MaxRequestsPerAddress = cmp.Or(o.MaxRequestsPerAddress, 256)
+	o.ConnectionsPerAddress = cmp.Or(o.ConnectionsPerAddress, 2)
+	o.Retries = max(cmp.Or(o.Retries, 3), 0)
+	o.RetryWait = cmp.Or(o.RetryWait, 5*time.Second)
+	o.Timeout = cmp.Or(o.Timeout, mux.DefaultTimeout)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	switch {
+	case o.MaxBytesPerAddress < shuffle.PieceSize:
+		return tooSmall("the limit on bytes in flight to an address", o.MaxBytesPerAddress)
+	case o.MaxBlocksPerAddress < 0 || o.MaxRequestsPerAddress < 0 || o.ConnectionsPerAddress < 0 || o.RetryWait < 0 || o.Timeout < 0:
+		return shuffle.ErrInvalid.Errorf("a limit or a time of the fetcher is negative")
+	case o.ConnectionsPerAddress > maxConnections:
+		return shuffle.ErrLimit.Errorf("%d connections to an address; the limit is %d", o.ConnectionsPerAddress, maxConnections)
+	case o.Local != nil && o.LocalAddr == "":
+		return shuffle.ErrInvalid.Errorf("a Local resolver needs a LocalAddr")
+	}
+	return nil
+}
+
+func tooSmall(what string, n int64) error {
+	return shuffle.ErrInvalid.Errorf("%s is %d bytes; it must hold one piece of %d", what, n, shuffle.PieceSize)
+}
+
+// A Request says what to read.
+type Request struct {
+	Shuffle    shuffle.ID
+	Partitions shuffle.Range
+	// Sources has one entry for each map to read, in any order. It must not change
+	// until the read has ended.
+	Sources []shuffle.Source
+	ReadOptions
+}
+
+// ReadOptions say how to read.
+type ReadOptions struct {
+	// InOrder yields blocks by map and then partition, not as they arrive.
+	InOrder bool
+	// MaxBytes bounds the bytes that the read has asked for or holds. The default
+	// is 48 MiB; the least is one piece.
+	MaxBytes int64
+	// Budget, if set, is where those bytes come from. The read waits for one
+	// piece's worth when it starts, and takes more only while more is free.
+	Budget shuffle.Budget
+	// OnLost is told of each copy of an output that is gone, damaged or out of
+	// reach, even if another copy then serves. It runs within a call of the read.
+	OnLost func(*shuffle.BlockError)
+	// OnFinish is called once, when the read has ended in any way.
+	OnFinish func(Metrics)
+}
+
+// limit returns the most bytes that the read may hold.
+func (o *ReadOptions) limit() (int64, error) {
+	limit := cmp.Or(o.MaxBytes, defaultReadBytes)
+	if o.Budget != nil {
+		limit = min(limit, o.Budget.Limit())
+	}
+	if limit < shuffle.PieceSize {
+		return 0, tooSmall("the read's memory budget", limit)
+	}
+	return limit, nil
+}

@@ -1,0 +1,187 @@
+package sluice
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/tracker/service"
+)
+
+// A Node writes, serves and reads map outputs. It is safe for concurrent use.
+type Node struct {
+	location  shuffle.Location
+	addr      string
+	budget    shuffle.Budget
+	unchecked bool // the fetcher skips checksums
+	store     *blockstore.Store
+	engine    *engine.Engine
+	fetcher   *fetcher.Fetcher
+	registry  *tracker.Registry
+	tracker   *tracker.Client
+
+	closers []func() error // in the order of opening
+	closing sync.Once
+	closed  error
+}
+
+// Start starts a node. The context covers only this call.
+func Start(ctx context.Context, options Options) (*Node, error) {
+	options.share()
+	listener := options.Listener
+	if listener == nil {
+		var err error
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
+			return nil, shuffle.ErrUnavailable.Errorf("%w", err)
+		}
+	}
+	n := &Node{addr: reachable(listener.Addr()), budget: options.Budget, unchecked: options.Fetcher.SkipChecksums}
+	n.location = shuffle.Location{Executor: cmp.Or(options.Executor, n.addr), Addr: cmp.Or(options.Advertise, n.addr), Service: options.Service}
+	if err := n.start(ctx, &options, listener); err != nil {
+		_, _ = listener.Close(), n.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (err error) {
+	if err := n.location.Validate(); err != nil {
+		return err
+	}
+	if o.Service && (o.Advertise == "" || len(o.Store.Dirs) == 0) {
+		return shuffle.ErrInvalid.Errorf("a node with Service set needs the service's address in Advertise, and its directories in Dirs")
+	}
+	if len(o.Store.Dirs) == 0 {
+		dir, err := os.MkdirTemp("", "sluice-node-")
+		if err != nil {
+			return shuffle.ErrIO.Errorf("%w", err)
+		}
+		o.Store.Dirs, n.closers = []string{dir}, append(n.closers, func() error { return os.RemoveAll(dir) })
+	}
+	if n.store, err = blockstore.Open(ctx, o.Store); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.store.Close)
+
+	if o.Tracker == "" {
+		if n.registry, err = tracker.Open(ctx, o.Registry); err != nil {
+			return err
+		}
+		n.tracker, n.closers = n.registry.Client(), append(n.closers, n.registry.Close)
+		o.Engine.Services = append(slices.Clip(o.Engine.Services), service.New(n.registry))
+	} else if n.tracker, err = tracker.NewClient(o.Tracker, o.TrackerClient); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.tracker.Close)
+
+	if o.Fetcher.Local == nil {
+		o.Fetcher.Local = n.store
+	}
+	o.Fetcher.LocalAddr = cmp.Or(o.Fetcher.LocalAddr, n.location.Addr)
+	if n.fetcher, err = fetcher.New(o.Fetcher); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.fetcher.Close)
+
+	if o.Engine.Resolver == nil {
+		o.Engine.Resolver = n.store
+	}
+	if n.engine, err = engine.Start(listener, o.Engine); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.engine.Close)
+	return nil
+}
+
+// reachable puts this host's name in place of an unspecified IP.
+func reachable(addr net.Addr) string {
+	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		if host, err := os.Hostname(); err == nil {
+			_, port, _ := net.SplitHostPort(tcp.String())
+			return net.JoinHostPort(host, port)
+		}
+	}
+	return addr.String()
+}
+
+// Addr returns the address that the node serves on: its outputs, and the tracker
+// if it hosts one.
+func (n *Node) Addr() string { return n.addr }
+
+// Location returns what the node registers its outputs under.
+func (n *Node) Location() shuffle.Location { return n.location }
+
+// Tracker returns the node's client of the tracker. The node closes it, and the
+// other parts.
+func (n *Node) Tracker() *tracker.Client { return n.tracker }
+
+// Registry returns the tracker that the node hosts, or nil.
+func (n *Node) Registry() *tracker.Registry { return n.registry }
+
+// Store returns the node's block store.
+func (n *Node) Store() *blockstore.Store { return n.store }
+
+// Engine returns the node's server.
+func (n *Node) Engine() *engine.Engine { return n.engine }
+
+// Fetcher returns the node's fetcher.
+func (n *Node) Fetcher() *fetcher.Fetcher { return n.fetcher }
+
+// Register announces a shuffle to the tracker. It is called once, on any node,
+// before the maps run; a second call fails with [shuffle.ErrExists].
+func (n *Node) Register(ctx context.Context, id ID, maps, partitions int) error {
+	return n.tracker.Register(ctx, id, maps, partitions)
+}
+
+// Remove deletes a shuffle from the tracker, from this node, and from every node
+// that the tracker knows to hold an output of it. If one is out of reach, it
+// clears the others and reports that one.
+func (n *Node) Remove(ctx context.Context, id ID) error {
+	addrs, err := n.tracker.Addresses(ctx, id)
+	if err != nil && !errors.Is(err, shuffle.ErrRemoved) && !errors.Is(err, shuffle.ErrNotRegistered) {
+		return err
+	}
+	if err := n.tracker.RemoveShuffle(ctx, id); err != nil {
+		return err
+	}
+	scope, failures := shuffle.ShuffleScope(id), make([]error, len(addrs))
+	var group errgroup.Group
+	group.SetLimit(64)
+	for i, addr := range addrs {
+		if addr != n.location.Addr || n.location.Service {
+			group.Go(func() error { _, failures[i] = n.fetcher.Remove(ctx, addr, scope); return nil })
+		}
+	}
+	_, err = n.store.Remove(ctx, scope)
+	n.engine.Forget(scope)
+	n.fetcher.Forget(scope)
+	return errors.Join(append(failures, err, group.Wait())...)
+}
+
+// Shutdown lets the transfers that others have under way finish, until ctx ends,
+// and then closes the node.
+func (n *Node) Shutdown(ctx context.Context) error {
+	return errors.Join(n.engine.Shutdown(ctx), n.Close())
+}
+
+// Close stops the node at once. Its committed outputs stay in Dirs, and stay
+// registered.
+func (n *Node) Close() error {
+	n.closing.Do(func() {
+		for _, closer := range slices.Backward(n.closers) {
+			n.closed = errors.Join(n.closed, closer())
+		}
+	})
+	return n.closed
+}

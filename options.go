@@ -1,0 +1,80 @@
+package sluice
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net"
+
+	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
+)
+
+// Options configure a [Node]. The zero value is a node on a free loopback port,
+// with a temporary directory and a tracker of its own.
+type Options struct {
+	// Dirs holds the outputs, one directory for each disk. With none, the node
+	// makes a temporary one, and Close removes it.
+	Dirs []string
+	// Listen is the address to serve on. The default is 127.0.0.1:0.
+	Listen string
+	// Listener is used in place of Listen. The node closes it, even if Start fails.
+	Listener net.Listener
+	// Advertise is where others fetch this node's outputs. The default is the
+	// address that it listens on, with this host's name for an unspecified IP.
+	Advertise string
+	// Service says that Advertise is a service that serves Dirs and outlives this
+	// node, so that losing the executor loses no output.
+	Service bool
+	// Executor names the node to the tracker. The default is the address that it
+	// listens on.
+	Executor string
+	// Tracker is the tracker's address. If empty, this node hosts one on its port.
+	Tracker string
+
+	// Key is the shared secret, which the node proves and demands. With the key of
+	// one app, it serves that app's clients alone.
+	Key shuffle.Key
+	// ServerTLS and ClientTLS encrypt what the node accepts and what it dials.
+	ServerTLS, ClientTLS *tls.Config
+	// Dial opens connections to the tracker and to other nodes.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Budget is what writers and reads draw on, unless they name their own.
+	Budget shuffle.Budget
+	// Logger hears from every part. Nil means silence.
+	Logger *slog.Logger
+
+	// Settings of the parts. What they leave zero is taken from the fields above.
+	Store         blockstore.Options
+	Engine        engine.Options
+	Fetcher       fetcher.Options
+	Registry      tracker.Options // of a hosted tracker
+	TrackerClient tracker.ClientOptions
+}
+
+// share copies the common settings into those of the parts.
+func (o *Options) share() {
+	if len(o.Store.Dirs) == 0 {
+		o.Store.Dirs = o.Dirs
+	}
+	for _, logger := range []**slog.Logger{&o.Store.Logger, &o.Engine.Logger, &o.Fetcher.Logger, &o.Registry.Logger} {
+		*logger = cmp.Or(*logger, o.Logger)
+	}
+	for _, key := range []*shuffle.Key{&o.Engine.Key, &o.Fetcher.Key, &o.TrackerClient.Key} {
+		if key.IsZero() {
+			*key = o.Key
+		}
+	}
+	f, t := &o.Fetcher, &o.TrackerClient
+	o.Engine.TLS, f.TLS, t.TLS = cmp.Or(o.Engine.TLS, o.ServerTLS), cmp.Or(f.TLS, o.ClientTLS), cmp.Or(t.TLS, o.ClientTLS)
+	if f.Dial == nil {
+		f.Dial = o.Dial
+	}
+	if t.Dial == nil {
+		t.Dial = o.Dial
+	}
+}

@@ -1,0 +1,86 @@
+package sluice
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
+)
+
+// ReadOptions configure a read.
+type ReadOptions struct {
+	// Maps narrows the read to some maps. The default is all.
+	Maps Range
+	// Pinned names, for some maps, the attempt to read. Pass the Attempts of an
+	// earlier read to get the same bytes, or an error.
+	Pinned map[int]int64
+	// InOrder yields blocks by map and then partition, not as they arrive.
+	InOrder bool
+	// MaxBytes bounds the bytes that the read has asked for or holds. The default
+	// is 48 MiB; the least is one piece.
+	MaxBytes int64
+	// Budget is where those bytes come from. The default is the node's.
+	Budget shuffle.Budget
+	// ReportLost has the tracker forget each copy that the read finds gone, damaged
+	// or out of reach, so that its Missing lists the maps to run again.
+	ReportLost bool
+	// OnLost is told of each such copy, even if another then serves.
+	OnLost func(*shuffle.BlockError)
+	// OnFinish is called once, when the read has ended in any way.
+	OnFinish func(fetcher.Metrics)
+}
+
+// Read looks up the partitions and starts to fetch their blocks; the read ends
+// with ctx at the latest. It does not wait for maps: one that has no output is a
+// [shuffle.MissingError]. To wait, call the tracker's Wait first.
+func (n *Node) Read(ctx context.Context, id ID, partitions Range, options ReadOptions) (*fetcher.Read, error) {
+	request, err := n.request(ctx, id, partitions, options)
+	if err != nil {
+		return nil, err
+	}
+	return n.fetcher.Fetch(ctx, request)
+}
+
+// Streams is Read for a k-way merge. See [fetcher.Fetcher.Streams].
+func (n *Node) Streams(ctx context.Context, id ID, partitions Range, options ReadOptions) (*fetcher.Merge, error) {
+	request, err := n.request(ctx, id, partitions, options)
+	if err != nil {
+		return nil, err
+	}
+	return n.fetcher.Streams(ctx, request)
+}
+
+// ReadToFile is Read into a file. See [fetcher.Fetcher.FetchTo].
+func (n *Node) ReadToFile(ctx context.Context, id ID, partitions Range, file *os.File, options ReadOptions) ([]fetcher.Placement, error) {
+	request, err := n.request(ctx, id, partitions, options)
+	if err != nil {
+		return nil, err
+	}
+	return n.fetcher.FetchTo(ctx, request, file)
+}
+
+func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptions) (fetcher.Request, error) {
+	found, err := n.tracker.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: partitions, Maps: o.Maps, Pinned: o.Pinned})
+	if err != nil {
+		return fetcher.Request{}, err
+	}
+	options := fetcher.ReadOptions{InOrder: o.InOrder, MaxBytes: o.MaxBytes, Budget: o.Budget, OnLost: o.OnLost, OnFinish: o.OnFinish}
+	if options.Budget == nil {
+		options.Budget = n.budget
+	}
+	if o.ReportLost {
+		options.OnLost = func(lost *shuffle.BlockError) {
+			// A report that fails is made again by the next read of that copy.
+			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+			defer cancel()
+			_, _ = n.tracker.RemoveOutput(ctx, lost.Block.OutputID, lost.Location)
+			if o.OnLost != nil {
+				o.OnLost(lost)
+			}
+		}
+	}
+	return fetcher.Request{Shuffle: id, Partitions: partitions, Sources: found.Sources, ReadOptions: options}, nil
+}
