@@ -26,6 +26,7 @@ Exit codes: 0 success, 1 failure, 2 bad usage, 130 interrupted.`,
 		Version: currentBuild().Version,
 	}
 	root.AddCommand(
+		shuffleCommand(),
 		serveCommand(),
 		trackerCommand(),
 		inspectCommand(),
