@@ -33,6 +33,9 @@ const (
 	wordSize      = 4
 	chunkOverhead = 2 * wordSize
 	minChunk      = 24
+	shortChain    = 512
+	warmChains    = 32
+	warmChunks    = 16
 )
 
 func newArena(mem *memory, partitions int) arena {
@@ -67,8 +70,10 @@ func (a *arena) extend(p, want int) bool {
 		a.pages = append(a.pages, page)
 	}
 	c := &a.chains[p]
-	// Growing by a quarter leaves at most a fifth of a long chain unused.
-	size := uint32(min(max(want, minChunk, int(c.capacity/4)), free-chunkOverhead))
+	// A short chain doubles, since each chunk costs a cache miss to drain. A long
+	// one grows by a quarter, which leaves at most a fifth of it unused.
+	growth := int(max(min(c.capacity, shortChain), c.capacity/4))
+	size := uint32(min(max(want, minChunk, growth), free-chunkOverhead))
 	if c.capacity == 0 {
 		c.head = a.next
 		a.touched = append(a.touched, int32(p))
@@ -93,15 +98,40 @@ func (a *arena) drain(to sink) error {
 			}
 		}
 	}
-	for _, p := range a.touched {
-		if err := a.drainChain(int(p), to); err != nil {
-			return err
+	for group := range slices.Chunk(a.touched, warmChains) {
+		a.warm(group)
+		for _, p := range group {
+			if err := a.drainChain(int(p), to); err != nil {
+				return err
+			}
 		}
 	}
 	clear(a.pages)
 	a.pages, a.touched, a.next = a.pages[:0], a.touched[:0], 0
 	a.mem.shrink()
 	return nil
+}
+
+// warm walks the first chunks of several chains side by side, so that their cache
+// misses overlap; one chain at a time, each miss waits for the one before.
+func (a *arena) warm(partitions []int32) {
+	var next, end [warmChains]uint32
+	for i, p := range partitions {
+		next[i], end[i] = a.chains[p].head, a.chains[p].end
+	}
+	for step, n := 0, len(partitions); step < warmChunks && n > 0; step++ {
+		for i, address := range next[:n] {
+			next[i] += wordSize + binary.LittleEndian.Uint32(a.at(address))
+		}
+		kept := 0
+		for i, link := range next[:n] {
+			if link != end[i] {
+				next[kept], end[kept] = binary.LittleEndian.Uint32(a.at(link)), end[i]
+				kept++
+			}
+		}
+		n = kept
+	}
 }
 
 func (a *arena) drainChain(p int, to sink) error {

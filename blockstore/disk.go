@@ -26,6 +26,7 @@ type disk struct {
 
 	marked atomic.Bool   // the lock file has been seen, so its absence means trouble
 	slots  chan struct{} // one for each call in progress
+	wanted atomic.Int64  // the size of the last file that did not fit
 	stuck  atomic.Int32  // calls that are past the timeout
 
 	mu     sync.Mutex

@@ -215,7 +215,7 @@ func TestFreeSpaceFloor(t *testing.T) {
 		w, err := begun(ctx, s, sampleID, WriterOptions{InOrder: inOrder, MaxBytes: 1 << 20}, blocksOf(1, 2<<20))
 		must(t, err)
 		s.opts.MinFree = 1 << 62 // as if others had filled the disk
-		wantKind(t, w.Append(0, make([]byte, spaceCheckBytes+2<<20)), shuffle.ErrNoSpace)
+		wantKind(t, w.Append(0, make([]byte, maxGrowth+2<<20)), shuffle.ErrNoSpace)
 		_, err = w.Commit(ctx)
 		wantKind(t, err, shuffle.ErrNoSpace)
 		wantFiles(t, s, 0)
@@ -226,4 +226,36 @@ func TestFreeSpaceFloor(t *testing.T) {
 	if status := s.Disks()[0]; status.Total == 0 || room != max(status.Free-min(status.Total/100, 256<<20), 0) {
 		t.Fatalf("%d bytes of room by default on %+v", room, status)
 	}
+}
+
+func TestNearlyFullDiskFailsOneWriterOnly(t *testing.T) {
+	s, f := quietStore(t, Options{Dirs: tempDirs(t, 2)})
+	full, blocks := s.disks[0], blocksOf(1, 1<<20)
+	ids := homedOn(s, full.fs.Path, 3)
+	f.set(func(op, path string) error {
+		if op == "write" && strings.HasPrefix(path, full.fs.Path) {
+			f.set(nil)
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	_, err := tryPut(t.Context(), s, ids[0], WriterOptions{InOrder: true}, blocks)
+	wantKind(t, err, shuffle.ErrNoSpace)
+	if wanted := full.wanted.Load(); wanted != 1<<20 {
+		t.Fatalf("the disk waits for %d bytes of room", wanted)
+	}
+
+	// Leave a sliver above the floor: wide enough that others' files do not matter.
+	status := full.state()
+	sliver := min(status.Free/2, status.Total/20)
+	s.opts.MinFree = status.Free - sliver
+	full.wanted.Store(status.Total)
+	retry(t, full)
+	put(t, s, ids[1], blocks)
+	if wantKind(t, full.state().Err, shuffle.ErrNoSpace); len(files(t, full.fs.Path)) != 0 {
+		t.Fatal("the nearly full disk was written to")
+	}
+	full.wanted.Store(1 << 20)
+	full.check(t.Context())
+	must(t, full.state().Err)
 }

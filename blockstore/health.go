@@ -170,7 +170,8 @@ func (d *disk) probe() error {
 	if err := d.mounted(); err != nil {
 		return err
 	}
-	if _, err := d.room(); err != nil {
+	room, err := d.room()
+	if err != nil {
 		return err
 	}
 	writable := d.fs.Writable(tempDir)
@@ -181,7 +182,14 @@ func (d *disk) probe() error {
 	switch {
 	case !writable && !status.ReadOnly:
 		return shuffle.ErrIO.Errorf("%q can no longer be written to; its file system may have been remounted read-only", d.fs.Path)
-	case status.Err == nil, time.Since(status.Since) < retryAfter && !errors.Is(status.Err, shuffle.ErrNoSpace):
+	case status.Err == nil:
+		return nil
+	case errors.Is(status.Err, shuffle.ErrNoSpace):
+		// With only a sliver of room it would fail one writer after another.
+		if min(room, status.Free) < min(d.wanted.Load(), status.Total/10) {
+			return nil
+		}
+	case time.Since(status.Since) < retryAfter:
 		return nil
 	}
 	if !status.ReadOnly {

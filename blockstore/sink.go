@@ -62,7 +62,7 @@ func (s *dataSink) write(b []byte) error {
 		var err error
 		if len(s.buf) == 0 && len(b) >= directWrite {
 			// In steps, so that the bytes are still in the cache for their second pass.
-			n = min(len(b), maxOutBuffer)
+			n = min(len(b), shuffle.PieceSize)
 			s.sum(b[:n])
 			err = s.file.write(b[:n])
 		} else {

@@ -9,18 +9,22 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// spaceCheckBytes is the most that a file grows between looks at the free space.
-const spaceCheckBytes = 8 << 20
+// A file doubles between looks at the free space, within these bounds.
+const (
+	minGrowth = 1 << 20
+	maxGrowth = 8 << 20
+)
 
 // A temp is a file being written. It is locked for as long as it is open, which
 // tells sweepers in any process that its writer lives.
 type temp struct {
-	disk   *disk
-	name   string
-	file   *vfs.File
-	size   int64
-	credit int64 // bytes it may take before the next look at the free space
-	gone   atomic.Bool
+	disk     *disk
+	name     string
+	file     *vfs.File
+	size     int64
+	credit   int64 // bytes it may take before the next look at the free space
+	reserved bool  // it may own blocks past its end
+	gone     atomic.Bool
 }
 
 func (d *disk) createTemp(prefix string) (*temp, error) {
@@ -66,16 +70,36 @@ func (t *temp) claim() (bool, error) {
 
 // write appends b, unless that would take the disk below its floor.
 func (t *temp) write(b []byte) error {
+	size := t.size + int64(len(b))
+	err := t.blame(t.grow(b))
+	if errors.Is(err, shuffle.ErrNoSpace) {
+		t.disk.wanted.Store(size)
+	}
+	return err
+}
+
+func (t *temp) grow(b []byte) error {
 	n := int64(len(b))
 	if n > t.credit {
 		room, err := t.disk.roomFor(n)
 		if err != nil {
 			return err
 		}
-		t.credit = max(n, min(room/8, spaceCheckBytes)) // others share the room
+		t.credit = max(n, min(room/8, max(t.size, minGrowth), maxGrowth)) // others share the room
+		if t.size > minGrowth/2 {
+			t.reserved = t.file.Reserve(t.size, t.credit) || t.reserved
+		}
 	}
 	t.credit, t.size = t.credit-n, t.size+n
-	return t.blame(t.file.Write(b))
+	return t.file.Write(b)
+}
+
+// trim gives back the blocks that were reserved and not needed.
+func (t *temp) trim() error {
+	if !t.reserved {
+		return nil
+	}
+	return t.blame(t.file.Truncate(t.size))
 }
 
 // blame is disk.report for a file that Store.Close may have closed.

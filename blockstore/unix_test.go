@@ -135,3 +135,14 @@ func TestReadOnlyProcessServes(t *testing.T) {
 		t.Fatalf("the reader said %q, %v; want %q", out, err, want)
 	}
 }
+
+func TestReservedBlocksAreGivenBack(t *testing.T) {
+	const size = 9 << 20
+	s := storeIn(t)
+	put(t, s, sampleID, blocksOf(1, size))
+	var stat syscall.Stat_t
+	must(t, syscall.Stat(pathOf(s, sampleID, dataSuffix), &stat))
+	if stat.Size != size || stat.Blocks*512 > size+1<<20 {
+		t.Fatalf("%d bytes were written; the file has %d and takes %d", size, stat.Size, stat.Blocks*512)
+	}
+}

@@ -19,7 +19,7 @@ type WriterOptions struct {
 	InOrder bool
 	// MaxBytes bounds the writer's buffers, which spill to disk when full. Zero
 	// means 32 MiB; the least is 4 KiB, and no more than 2 GiB is used. Tables of
-	// 32 bytes a partition, and twice that during Commit, come on top.
+	// about 20 bytes a partition, and up to 70 during Commit, come on top.
 	MaxBytes int64
 	// Budget, unless nil, is charged for the buffers. Create waits for at most
 	// 512 KiB of it; after that the writer takes what is free, and otherwise spills.
@@ -220,6 +220,9 @@ func (w *Writer) finish(ctx context.Context) (x *shuffle.Index, lengths []int64,
 	}
 	if err == nil {
 		err = out.flush()
+	}
+	if err == nil {
+		err = w.data.trim()
 	}
 	if err != nil {
 		return nil, nil, err

@@ -57,3 +57,5 @@ func IsExhausted(err error) bool {
 	return errors.Is(err, windows.ERROR_TOO_MANY_OPEN_FILES) || errors.Is(err, windows.ERROR_NOT_ENOUGH_MEMORY) ||
 		errors.Is(err, syscall.EMFILE)
 }
+
+func reserve(uintptr, int64, int64) bool { return false }

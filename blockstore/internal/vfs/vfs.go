@@ -7,7 +7,6 @@ package vfs
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -179,95 +178,4 @@ func (d Dir) Space() (free, total int64, err error) {
 	}
 	free, total, err = space(d.Path)
 	return free, total, pathError("statfs", d.Path, err)
-}
-
-// A File is an open file. Its methods may be called concurrently with Close.
-type File struct {
-	OS    *os.File
-	fault Fault
-}
-
-// Create makes a new file for reading and writing, with the permissions that
-// the umask allows.
-func (d Dir) Create(name string) (*File, error) {
-	f := &File{fault: d.Fault}
-	err := d.within("create", name, func(root *os.Root) (err error) {
-		f.OS, err = root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return f, nil
-}
-
-// Write appends all of b, or fails.
-func (f *File) Write(b []byte) error {
-	err := f.fault.ask("write", f.OS.Name())
-	if err == nil {
-		_, err = f.OS.Write(b)
-	} else if errors.Is(err, io.ErrShortWrite) {
-		_, _ = f.OS.Write(b[:len(b)/2])
-	}
-	return err
-}
-
-// ReadAt implements [io.ReaderAt].
-func (f *File) ReadAt(b []byte, offset int64) (int, error) {
-	if err := f.fault.ask("read", f.OS.Name()); err != nil {
-		return 0, err
-	}
-	return f.OS.ReadAt(b, offset)
-}
-
-// Sync makes the file's bytes durable.
-func (f *File) Sync() error {
-	if err := f.fault.ask("sync", f.OS.Name()); err != nil {
-		return err
-	}
-	return f.OS.Sync()
-}
-
-// Close closes the file, even when it fails.
-func (f *File) Close() error {
-	return errors.Join(f.fault.ask("close", f.OS.Name()), f.OS.Close())
-}
-
-// TryLock takes an exclusive lock that lasts until the file is closed or its
-// process dies. It excludes other opens of the file in this process too.
-func (f *File) TryLock() (locked bool, err error) {
-	if err := f.fault.ask("lock", f.OS.Name()); err != nil {
-		return false, err
-	}
-	conn, err := f.OS.SyscallConn()
-	if err != nil {
-		return false, err
-	}
-	if closed := conn.Control(func(fd uintptr) { locked, err = tryLock(fd) }); closed != nil {
-		return false, closed
-	}
-	return locked, pathError("lock", f.OS.Name(), err)
-}
-
-// Unlock drops the lock at once. Close alone would leave it with any child
-// process that is between fork and exec.
-func (f *File) Unlock() {
-	if conn, err := f.OS.SyscallConn(); err == nil {
-		_ = conn.Control(unlock) // closing the file unlocks it in any case
-	}
-}
-
-// TryLock opens an existing file and locks it. It returns nil if another holds
-// the lock.
-func (d Dir) TryLock(name string) (*File, error) {
-	r, err := d.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	f := &File{OS: r.File(), fault: d.Fault}
-	if locked, err := f.TryLock(); !locked {
-		_ = f.OS.Close()
-		return nil, err
-	}
-	return f, nil
 }

@@ -17,3 +17,14 @@ func openDirect(path string) (int, error) {
 }
 
 func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Frsize) } //nolint:unconvert // its type varies
+
+// reserve spares ext4 its accounting for each page written. Elsewhere it can do
+// harm: btrfs, for one, stops compressing the file.
+func reserve(fd uintptr, offset, length int64) bool {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(int(fd), &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC {
+		return false
+	}
+	_ = unix.Fallocate(int(fd), unix.FALLOC_FL_KEEP_SIZE, offset, length) // the write meets any lasting error
+	return true
+}

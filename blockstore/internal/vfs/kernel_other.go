@@ -11,3 +11,5 @@ import (
 func openDirect(string) (int, error) { return -1, errors.ErrUnsupported }
 
 func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Bsize) }
+
+func reserve(uintptr, int64, int64) bool { return false }
