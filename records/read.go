@@ -44,6 +44,9 @@ func blocksOf(read *fetcher.Read) source {
 			return shuffle.ErrInvalid.Errorf("the read is nil")
 		}
 		defer read.Close()
+		if read.Metrics().TotalBlocks > 0 {
+			return shuffle.ErrClosed.Errorf("blocks have been taken from this read already; start another")
+		}
 		d := newDecoder(f, yield)
 		defer d.close()
 		for block, err := range read.All(t.ctx) {
