@@ -1,0 +1,62 @@
+package status
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// serveHealth looks at no part: a restart would mend none of their faults, and
+// would cut the transfers that still work.
+func serveHealth(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
+
+func (s *Site) serveReadiness(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	reasons := s.notReady()
+	if len(reasons) == 0 {
+		fmt.Fprintln(w, "ready")
+		return
+	}
+	w.WriteHeader(http.StatusServiceUnavailable)
+	for _, reason := range reasons {
+		fmt.Fprintln(w, "not ready:", reason)
+	}
+}
+
+// notReady returns the reasons to send this server no work.
+func (s *Site) notReady() []string {
+	o, reasons := s.options, []string{}
+	if o.Ready != nil {
+		if err := o.Ready(); err != nil {
+			reasons = append(reasons, err.Error())
+		}
+	}
+	if !o.Engine.Serving() {
+		reasons = append(reasons, "the server has stopped taking connections")
+	}
+	if o.Store != nil {
+		reasons = append(reasons, allFailing(o.Store.Disks())...)
+	}
+	if o.Registry != nil {
+		if err := o.Registry.Stats().DiskError; err != nil {
+			reasons = append(reasons, "the tracker cannot store its state: "+err.Error())
+		}
+	}
+	return reasons
+}
+
+// allFailing says what ails each disk, if none is left to serve from. A full one
+// still serves.
+func allFailing(disks []blockstore.DiskStatus) (reasons []string) {
+	if slices.ContainsFunc(disks, func(d blockstore.DiskStatus) bool { return d.Err == nil || errors.Is(d.Err, shuffle.ErrNoSpace) }) {
+		return nil
+	}
+	for _, d := range disks {
+		reasons = append(reasons, "no disk works: "+d.Err.Error())
+	}
+	return reasons
+}

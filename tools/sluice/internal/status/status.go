@@ -1,0 +1,127 @@
+// Package status is what a server offers over HTTP: Prometheus metrics, health
+// checks, profiles, and a page that shows what it is doing. No handler waits for a
+// disk, and none changes anything.
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/blockstore/spark"
+	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/metrics"
+	"github.com/sluice-shuffle/sluice/tracker"
+)
+
+// Options name the parts of a server. Only Engine is needed.
+type Options struct {
+	Engine   *engine.Engine
+	Store    *blockstore.Store
+	Spark    *spark.Store
+	Registry *tracker.Registry
+	// Ready returns a reason not to be ready, beyond those that the parts show. It
+	// must not block.
+	Ready func() error
+	// Pprof serves profiles under /debug/pprof/.
+	Pprof   bool
+	Version string
+}
+
+// maxScrapes is how many requests for /metrics are served at once.
+const maxScrapes = 16
+
+// A Site is the http.Handler of one server.
+type Site struct {
+	options  Options
+	host     string
+	started  time.Time
+	mux      *http.ServeMux
+	history  history
+	shuffles *shuffles // nil without a tracker
+	stop     context.CancelFunc
+	sampling sync.WaitGroup
+}
+
+// Handler returns the site, which samples the parts once a second until Close.
+func Handler(options Options) *Site {
+	s := &Site{options: options, started: time.Now(), mux: http.NewServeMux()}
+	s.host, _ = os.Hostname() // only a caption
+	s.mux.Handle("GET /metrics", promhttp.HandlerFor(options.gatherer(), promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	s.mux.HandleFunc("GET /healthz", serveHealth)
+	s.mux.HandleFunc("GET /readyz", s.serveReadiness)
+	s.mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, s.report()) })
+	routePage(s.mux)
+	routeProfiles(s.mux, options.Pprof)
+	if options.Registry != nil {
+		s.shuffles = newShuffles(options.Registry)
+		s.mux.Handle("GET /shuffles.json", s.shuffles)
+	}
+
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.history.add(s.read())
+	s.sampling.Go(func() { s.sample(ctx) })
+	return s
+}
+
+// policy lets the page use its own files and nothing else, and has the browser
+// refuse to parse any string as markup.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", policy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+	s.mux.ServeHTTP(w, r)
+}
+
+// Close stops the sampling. It leaves the parts open.
+func (s *Site) Close() {
+	s.stop()
+	s.sampling.Wait()
+	if s.shuffles != nil {
+		_ = s.shuffles.client.Close() // it has no connection to fail on
+	}
+}
+
+func (o Options) gatherer() prometheus.Gatherer {
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "sluice_build_info", Help: "Always 1; the label is the version.", ConstLabels: prometheus.Labels{"version": o.Version},
+	})
+	build.Set(1)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		metrics.NewEngineCollector(o.Engine, metrics.Options{}))
+	if o.Store != nil {
+		registry.MustRegister(metrics.NewStoreCollector(o.Store, metrics.Options{}))
+	}
+	if o.Spark != nil {
+		registry.MustRegister(metrics.NewSparkStoreCollector(o.Spark, metrics.Options{}))
+	}
+	if o.Registry != nil {
+		registry.MustRegister(metrics.NewTrackerCollector(o.Registry, metrics.Options{}))
+	}
+	return registry
+}
+
+func writeJSON(w http.ResponseWriter, value any) {
+	body, err := json.Marshal(value)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(body) // the client may have left
+}
