@@ -37,7 +37,7 @@ type Options struct {
 	Tracker string
 
 	// Key is the shared secret, which the node proves and demands. With the key of
-	// one app, it serves that app's clients alone.
+	// one app, it serves that app alone.
 	Key shuffle.Key
 	// ServerTLS and ClientTLS encrypt what the node accepts and what it dials.
 	ServerTLS, ClientTLS *tls.Config

@@ -127,7 +127,7 @@ func (s *session) hello(body []byte) error {
 		s.expects, s.nonces = wire.KindAuth, [2][]byte{bytes.Clone(hello.Nonce), make([]byte, wire.NonceLen)}
 		_, _ = rand.Read(s.nonces[1])
 	}
-	s.send(wire.KindHello, 0, &wire.Hello{Version: min(hello.Version, wire.Version), Nonce: s.nonces[1]})
+	s.send(wire.KindHello, 0, &wire.Hello{Version: min(hello.Version, wire.Version), Nonce: s.nonces[1], App: s.key.App()})
 	return nil
 }
 

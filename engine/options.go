@@ -28,7 +28,7 @@ type Options struct {
 	NoNative bool
 
 	// Key is the shared secret. Native clients must prove that they hold it, or
-	// a key derived from it. With the key of one app, only that key is let in.
+	// a key derived from it. With the key of one app, only that app is served.
 	Key shuffle.Key
 	// TLS, if set, is required on every connection. It gives up zero-copy.
 	TLS *tls.Config

@@ -73,8 +73,8 @@ func (l *lane) retriedLocked() {
 func (l *lane) againLocked(spans ...*span) {
 	switch {
 	case l.closed:
-	case l.down != nil:
-		l.fail(l.down, false, spans...)
+	case l.down != nil || l.cause != nil:
+		l.addLocked(spans)
 	default:
 		l.queue.pushFront(spans)
 		l.peer.listLocked(l)

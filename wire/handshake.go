@@ -16,11 +16,13 @@ type Hello struct {
 	Version int
 	// Nonce is a fresh challenge, or empty if the sender has no key.
 	Nonce []byte
+	// App is set by a server that has only the key of this app.
+	App string
 }
 
 // Append implements Message.
 func (h *Hello) Append(b []byte) []byte {
-	return appendBytes(appendInt(append(b, magic...), h.Version), h.Nonce)
+	return appendBytes(appendBytes(appendInt(append(b, magic...), h.Version), h.Nonce), h.App)
 }
 
 // Decode implements Message.
@@ -29,7 +31,7 @@ func (h *Hello) Decode(body []byte) error {
 	if string(c.take(len(magic))) != magic {
 		c.malformed("the hello is not Sluice's")
 	}
-	h.Version, h.Nonce = c.int(), c.bytes(NonceLen, "the length of a nonce")
+	h.Version, h.Nonce, h.App = c.int(), c.bytes(NonceLen, "the length of a nonce"), c.app()
 	if len(h.Nonce) != 0 && len(h.Nonce) != NonceLen {
 		c.malformed("the nonce is too short")
 	}

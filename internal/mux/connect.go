@@ -113,6 +113,11 @@ func handshake(conn net.Conn, key shuffle.Key) error {
 		return shuffle.ErrUnauthorized.Errorf("the server wants a secret, and this client has none")
 	case len(theirs.Nonce) == 0:
 		return shuffle.ErrUnauthorized.Errorf("this client has a secret, and the server has none to prove itself with")
+	case key.App() == "" && theirs.App != "":
+		var err error
+		if key, err = key.ForApp(theirs.App); err != nil {
+			return err
+		}
 	}
 	proof, want := wire.Proofs(key, ours.Nonce, theirs.Nonce)
 	var answer wire.Auth
