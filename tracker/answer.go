@@ -172,7 +172,7 @@ func (r *Registry) dispatchRead(ctx context.Context, c *call) (reply wire.Messag
 		if err := c.decode(m, &m.Shuffle); err != nil {
 			return nil, err
 		}
-		return r.wait(ctx, m, c.Peer != "")
+		return r.wait(ctx, m, c.Peer)
 	}
 	if err != nil {
 		return nil, err

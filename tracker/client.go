@@ -37,6 +37,11 @@ const (
 	defaultRetries    = 3
 	defaultRetryWait  = 5 * time.Second
 	defaultCacheBytes = 64 << 20
+
+	// maxSent bounds the requests that are out at once, so that with the waits that
+	// the tracker holds back they stay within an engine's limit for a connection.
+	// It is above maxParkedByPeer, so waits cannot take every turn.
+	maxSent = 320
 )
 
 // A Client makes calls to one tracker. It is safe for concurrent use. A call
@@ -69,7 +74,7 @@ func NewClient(addr string, options ClientOptions) (*Client, error) {
 		return nil, shuffle.ErrInvalid.Errorf("the tracker client's Timeout and RetryWait may not be negative")
 	}
 	config := mux.Config{Dial: options.Dial, TLS: options.TLS, Key: options.Key, Timeout: options.Timeout}
-	return newClient(mux.NewCaller(addr, config), options), nil
+	return newClient(remote{mux.NewCaller(addr, config), make(chan struct{}, maxSent)}, options), nil
 }
 
 // Client returns a new client that calls the registry directly, and may touch
@@ -97,6 +102,23 @@ func (c *Client) Close() error {
 }
 
 func errClientClosed() error { return shuffle.ErrClosed.Errorf("the tracker client was closed") }
+
+// remote is the transport over a network. Calls past maxSent wait for their turn,
+// which is far sooner than the retry after a refusal.
+type remote struct {
+	*mux.Caller
+	turns chan struct{}
+}
+
+func (r remote) Call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
+	select {
+	case r.turns <- struct{}{}:
+		defer func() { <-r.turns }()
+		return r.Caller.Call(ctx, kind, request, reply)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 // direct is the transport within a process. It passes the same bytes as the
 // network would, so that there is one set of rules and limits, and the registry

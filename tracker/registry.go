@@ -56,7 +56,9 @@ type Registry struct {
 	mu      sync.RWMutex // taken before the journal's lock, and never held for I/O
 	state   *state.State
 	waiters map[shuffle.ID]*waiters
-	parked  int // waits from the network
+	// Waits from the network, in all and by peer.
+	parked   int
+	parkedBy map[string]int
 }
 
 // Open returns a Registry with whatever options.Dir holds. If another Registry
@@ -69,7 +71,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 	options.MaxBytes = cmp.Or(options.MaxBytes, defaultMaxBytes)
 	r := &Registry{
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		closing: make(chan struct{}), waiters: map[shuffle.ID]*waiters{},
+		closing: make(chan struct{}), waiters: map[shuffle.ID]*waiters{}, parkedBy: map[string]int{},
 	}
 	// Epochs start from the clock, so that they rise across a restart even with
 	// nothing stored, and a status from before it is older than any later loss.

@@ -11,10 +11,11 @@ import (
 const (
 	// maxHold is the longest that a wait's answer is held back.
 	maxHold = 10 * time.Second
-	// maxParked bounds the waits from the network that are held back. Each fills
-	// one of the engine's places for calls, and the adds that they wait for need
-	// those too. Further waits are answered at once, and their clients poll.
-	maxParked = 512
+	// How many waits from the network are held back, in all and for one peer. Each
+	// fills one of the engine's places for calls, and the adds that they wait for
+	// need those too. Further waits are answered at once, and their clients poll.
+	maxParked       = 2048
+	maxParkedByPeer = 128
 )
 
 // waiters are the calls that wait for one shuffle.
@@ -24,8 +25,8 @@ type waiters struct {
 }
 
 // wait answers a long poll.
-func (r *Registry) wait(ctx context.Context, m *wire.TrackerWait, remote bool) (*wire.TrackerWaitReply, error) {
-	if w := r.park(m.Shuffle, remote); w != nil {
+func (r *Registry) wait(ctx context.Context, m *wire.TrackerWait, peer string) (*wire.TrackerWaitReply, error) {
+	if w := r.park(m.Shuffle, peer); w != nil {
 		hold := time.NewTimer(time.Duration(min(m.Millis, maxHold.Milliseconds())) * time.Millisecond)
 		select {
 		case <-w.news:
@@ -34,7 +35,7 @@ func (r *Registry) wait(ctx context.Context, m *wire.TrackerWait, remote bool) (
 		case <-ctx.Done():
 		}
 		hold.Stop()
-		r.unpark(m.Shuffle, w, remote)
+		r.unpark(m.Shuffle, w, peer)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -47,10 +48,10 @@ func (r *Registry) wait(ctx context.Context, m *wire.TrackerWait, remote bool) (
 }
 
 // park joins the waiters for a shuffle, or returns nil if the call is not to wait.
-func (r *Registry) park(id shuffle.ID, remote bool) *waiters {
+func (r *Registry) park(id shuffle.ID, peer string) *waiters {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.settledLocked(id, time.Now()) || remote && r.parked >= maxParked {
+	if r.settledLocked(id, time.Now()) || peer != "" && (r.parked >= maxParked || r.parkedBy[peer] >= maxParkedByPeer) {
 		return nil
 	}
 	w := r.waiters[id]
@@ -58,20 +59,27 @@ func (r *Registry) park(id shuffle.ID, remote bool) *waiters {
 		w = &waiters{news: make(chan struct{})}
 		r.waiters[id] = w
 	}
-	if w.calls++; remote {
-		r.parked++
-	}
+	w.calls++
+	r.countLocked(peer, 1)
 	return w
 }
 
-func (r *Registry) unpark(id shuffle.ID, w *waiters, remote bool) {
+func (r *Registry) unpark(id shuffle.ID, w *waiters, peer string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w.calls--; remote {
-		r.parked--
-	}
-	if w.calls == 0 && r.waiters[id] == w {
+	r.countLocked(peer, -1)
+	if w.calls--; w.calls == 0 && r.waiters[id] == w {
 		delete(r.waiters, id)
+	}
+}
+
+func (r *Registry) countLocked(peer string, n int) {
+	if peer == "" {
+		return
+	}
+	r.parked += n
+	if r.parkedBy[peer] += n; r.parkedBy[peer] == 0 {
+		delete(r.parkedBy, peer)
 	}
 }
 
