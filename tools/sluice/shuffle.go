@@ -97,7 +97,7 @@ func checkShuffleOptions(opts lines.Options) error {
 func limitHeap(memory int64) {
 	const program = 32 << 20 // the runtime, the nodes and the compressors
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(memory + memory/8 + program)
+		debug.SetMemoryLimit(memory + memory/16 + program)
 	}
 }
 

@@ -87,8 +87,8 @@ func (j *job) each(ctx context.Context, n, buffer int, task func(ctx context.Con
 	return group.Wait()
 }
 
-func (j *job) recordOptions() records.Options {
-	return records.Options{MaxBytes: j.plan.recordBytes(), SpillDir: j.scratch, OnFinish: j.addSpills}
+func (j *job) recordOptions(maxBytes int64) records.Options {
+	return records.Options{MaxBytes: maxBytes, SpillDir: j.scratch, OnFinish: j.addSpills}
 }
 
 func (j *job) runMaps(ctx context.Context, splits []split) error {
@@ -100,13 +100,13 @@ func (j *job) runMaps(ctx context.Context, splits []split) error {
 		return sniff(in, start, j.opts.Warn)
 	}
 	return j.each(ctx, len(splits), scanBuffer, func(ctx context.Context, m int, node *sluice.Node, buf []byte) error {
-		w, err := node.Create(ctx, shuffleID.Output(m, 0), sluice.WriteOptions{MaxBytes: j.plan.transportBytes()})
+		w, err := node.Create(ctx, shuffleID.Output(m, 0), sluice.WriteOptions{MaxBytes: j.plan.transportBytes})
 		if err != nil {
 			return err
 		}
 		s := &scanner{buf: buf, check: check, progress: advance}
 		lines := func(yield func([]byte) error) error { return s.scan(ctx, splits[m], yield) }
-		if err := j.mode.write(ctx, w, lines, j.recordOptions()); err != nil {
+		if err := j.mode.write(ctx, w, lines, j.recordOptions(j.plan.mapBytes)); err != nil {
 			return errors.Join(err, w.Abort())
 		}
 		_, err = w.Commit(ctx)
@@ -135,12 +135,12 @@ func (j *job) runReducers(ctx context.Context) error {
 func (j *job) reduce(ctx context.Context, node *sluice.Node, part int, out *part) error {
 	for i := range j.plan.fanOut {
 		// Reading in order makes the same input give the same parts.
-		options := sluice.ReadOptions{InOrder: true, MaxBytes: j.plan.transportBytes()}
+		options := sluice.ReadOptions{InOrder: true, MaxBytes: j.plan.transportBytes}
 		read, err := node.Read(ctx, shuffleID, sluice.Partition(part*j.plan.fanOut+i), options)
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(j.mode.read(ctx, read, out, j.recordOptions()), read.Close()); err != nil {
+		if err := cmp.Or(j.mode.read(ctx, read, out, j.recordOptions(j.plan.reduceBytes)), read.Close()); err != nil {
 			return err
 		}
 	}

@@ -24,7 +24,7 @@ func newMode(ctx context.Context, opts Options, p plan, inputs []input) (mode, e
 		return moving(p.partitions(), opts.Compression), nil
 	}
 	samples := min(max(64*p.partitions(), 2048), 1<<16)
-	keys, err := sampleKeys(ctx, inputs, p.bytes, samples, int(min(max(p.share/4/int64(samples), 32), sampleWindow)))
+	keys, err := sampleKeys(ctx, inputs, p.bytes, samples, int(min(max(p.reduceBytes/4/int64(samples), 32), sampleWindow)))
 	if err != nil {
 		return mode{}, err
 	}
