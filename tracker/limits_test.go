@@ -15,7 +15,7 @@ import (
 // Ten records over 1,000 maps and 2,001 partitions: the average size is zero.
 func TestSparseShuffleKeepsEveryBlock(t *testing.T) {
 	const maps, partitions = 1000, 2001
-	for _, maxBytes := range []int64{0, 2 << 20, 200 << 10, 85_000} {
+	for _, maxBytes := range []int64{0, 2 << 20, 200 << 10, 95_000} {
 		r := newRig(t, false, tracker.Options{MaxBytes: maxBytes, Dir: t.TempDir()})
 		must(t, r.client("").Register(t.Context(), id, maps, partitions))
 		statuses, rng := make([]shuffle.MapStatus, maps), rand.New(rand.NewPCG(1, 1))

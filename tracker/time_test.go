@@ -1,6 +1,8 @@
 package tracker_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -36,6 +38,20 @@ func TestWait(t *testing.T) {
 		must(t, c.RemoveApp(ctx, "app"))
 		if wantKind(t, wait(), shuffle.ErrRemoved); time.Since(began) != took {
 			t.Error("the removal did not wake the waiter")
+		}
+	})
+}
+
+func TestPollsEndWellWithinTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := open(t, tracker.Options{})
+		c := registry.HookedClient(tracker.ClientOptions{Timeout: 3 * time.Second}, func(_ context.Context, _, _ wire.Message, pass func() error) error {
+			return pass()
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), 9500*time.Millisecond)
+		defer cancel()
+		if err := c.Wait(ctx, id); !errors.Is(err, context.DeadlineExceeded) || registry.Stats().Calls["wait"] != 10 {
+			t.Errorf("%v after %d polls", err, registry.Stats().Calls["wait"])
 		}
 	})
 }

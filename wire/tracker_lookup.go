@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -98,7 +99,7 @@ func (m *TrackerLookupReply) Append(b []byte) []byte {
 	b = m.Stamp.append(m.Missing.Append(binary.AppendUvarint(b, m.Epoch)))
 	b = appendBool(appendInt(appendInt(appendBool(b, m.Coarse), m.Total), m.Count), m.Table != nil)
 	if m.Table != nil {
-		b = m.Table.append(b)
+		b = m.Table.append(slices.Grow(b, len(m.Table.packed)+binary.MaxVarintLen32+len(m.Sizes)))
 	}
 	return appendTrackerSizes(b, m.Sizes)
 }

@@ -18,6 +18,15 @@ type TrackerTable struct {
 	Contents  []shuffle.ContentID // one for each map
 	Copies    []uint8             // one for each map: how many Places are its own, at least 1
 	Places    []uint32            // indexes into Locations, map after map
+
+	packed []byte // if set, all of the above as they travel
+}
+
+// Pack returns a table that holds only the bytes of t, and their number. It can
+// be sent any number of times without being encoded again.
+func (t *TrackerTable) Pack() (*TrackerTable, int) {
+	packed := slices.Clone(t.append(nil))
+	return &TrackerTable{packed: packed}, len(packed)
 }
 
 const (
@@ -26,6 +35,9 @@ const (
 )
 
 func (t *TrackerTable) append(b []byte) []byte {
+	if t.packed != nil {
+		return append(b, t.packed...)
+	}
 	// A content id travels as its distance from the last one at the same
 	// location. Each location brings its first, so that no distance is large.
 	last := make([]shuffle.ContentID, len(t.Locations))

@@ -120,7 +120,9 @@ func TestColdLookupIsCompact(t *testing.T) {
 }
 
 // BenchmarkLookup looks up one partition of 10,000 × 10,000 over loopback: cold
-// with a new client each time, and warm with one that has the locations.
+// with a new client each time; changed, which is cold just after the shuffle has
+// changed, so that the tracker encodes its locations anew; and warm, with a client
+// that has the locations.
 func BenchmarkLookup(b *testing.B) {
 	const n = 10_000
 	for _, executors := range []int{100, 1000} {
@@ -141,6 +143,18 @@ func BenchmarkLookup(b *testing.B) {
 			b.Run("cold", func(b *testing.B) {
 				var m meter
 				measure(b, &m, func(query tracker.Query) *tracker.Result { return m.coldLookup(b, e, query) })
+			})
+			b.Run("changed", func(b *testing.B) {
+				var m meter
+				local, extra := registry.Client(), j.status(0)
+				extra.Attempt = 0
+				measure(b, &m, func(query tracker.Query) *tracker.Result {
+					b.StopTimer()
+					must(b, second(local.Add(b.Context(), id, extra)))
+					must(b, second(local.RemoveOutput(b.Context(), id.Output(0, 0), extra.Location)))
+					b.StartTimer()
+					return m.coldLookup(b, e, query)
+				})
 			})
 			b.Run("warm", func(b *testing.B) {
 				var m meter

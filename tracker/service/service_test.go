@@ -175,19 +175,19 @@ func TestRepeatedRegistrationWhileReducersLookUp(t *testing.T) {
 	}
 }
 
-func TestWaitOutlastsTimeoutAndRestart(t *testing.T) {
+func TestWaitOutlastsRestart(t *testing.T) {
 	ctx, registry := testenv.Context(t), open(t, tracker.Options{})
 	var current atomic.Pointer[engine.Engine]
 	current.Store(serve(t, service.New(registry), shuffle.Key{}))
 	c := connect(t, current.Load(), tracker.ClientOptions{
-		Timeout: 600 * time.Millisecond, RetryWait: time.Millisecond,
+		Timeout: 600 * time.Millisecond, Retries: 50, RetryWait: time.Millisecond,
 		Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, current.Load().Addr().String())
 		},
 	})
 	done := make(chan error, 1)
 	go func() { done <- c.Wait(ctx, id) }()
-	testenv.Until(t, "the polls outlast the timeout", func() bool { return registry.Stats().Calls["wait"] > 4 })
+	testenv.Until(t, "it has polled again", func() bool { return registry.Stats().Calls["wait"] > 1 })
 
 	next := open(t, tracker.Options{})
 	must(t, current.Swap(serve(t, service.New(next), shuffle.Key{})).Shutdown(ctx))

@@ -57,8 +57,7 @@ func (s *State) Lookup(m *wire.TrackerLookup, now time.Time) (*wire.TrackerLooku
 		maps.End = min(maps.End, maps.Start+pageRoom/width)
 	}
 	if wantTable {
-		reply.Table = t.locate(maps, m.Pins, width)
-		maps.End = maps.Start + len(reply.Table.Copies)
+		reply.Table, maps.End = t.page(maps, m.Pins, width)
 	}
 	if wantSizes {
 		reply.Sizes = t.readSizes(maps, m.Pins, m.Partitions)
@@ -143,6 +142,37 @@ func (t *table) missing(maps shuffle.Range, pins []wire.TrackerPin) (missing wir
 	return missing
 }
 
+// A packedTable is the table of all a shuffle's maps, encoded. Every reducer asks
+// for the same one, so it is kept if it fits the memory that is set aside for it.
+type packedTable struct {
+	table *wire.TrackerTable
+	bytes int
+}
+
+// What is set aside for a packedTable, in bytes.
+const (
+	packedMap   = 8
+	packedPlace = 64
+)
+
+// page is locate with a memory. It also returns where the page ends.
+func (t *table) page(maps shuffle.Range, pins []wire.TrackerPin, width int) (*wire.TrackerTable, int) {
+	whole := maps.Len() == len(t.maps) && len(pins) == 0
+	if p := t.packed.Load(); whole && p != nil && p.bytes+maps.Len()*width <= pageRoom {
+		return p.table, maps.End
+	}
+	table := t.locate(maps, pins, width)
+	end := maps.Start + len(table.Copies)
+	if whole && end == maps.End {
+		p := new(packedTable)
+		if p.table, p.bytes = table.Pack(); p.bytes <= packedMap*len(t.maps)+packedPlace*len(t.places.index) {
+			t.packed.Store(p)
+		}
+		table = p.table
+	}
+	return table, end
+}
+
 // locate returns the table for as many of the maps as fit in a page, if each
 // also brings width sizes.
 func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int) *wire.TrackerTable {
@@ -174,11 +204,7 @@ func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int) *w
 }
 
 func (t *table) readSizes(maps shuffle.Range, pins []wire.TrackerPin, partitions shuffle.Range) []shuffle.Size {
-	width := partitions.Len()
-	sizes := make([]shuffle.Size, maps.Len()*width)
-	for i := range maps.Len() {
-		t.sizes.read(sizes[i*width:(i+1)*width], maps.Start+i, partitions.Start)
-	}
+	sizes, width := t.sizes.read(maps, partitions), partitions.Len()
 	c := chooser{pins: pins}
 	for _, pin := range pins {
 		if pin.Map < maps.Start || pin.Map >= maps.End {

@@ -27,7 +27,7 @@ const lanes = 32
 // What the budget is charged, in bytes, besides sizes and names.
 const (
 	tableOverhead  = 1024
-	placeOverhead  = 160
+	placeOverhead  = 160 + packedPlace
 	outputOverhead = 2 * int64(unsafe.Sizeof(output{})) // slices grow by doubling
 	rowOverhead    = 96
 )
@@ -35,7 +35,7 @@ const (
 func columns(partitions int, shift uint) int { return (partitions-1)>>shift + 1 }
 
 func tableCost(maps, partitions int, shift uint) int64 {
-	const perMap = int64(unsafe.Sizeof(entry{})) + 1 // and its share of the list of tiles
+	const perMap = int64(unsafe.Sizeof(entry{})) + 1 + packedMap // 1 for its share of the list of tiles
 	width := int64(columns(partitions, shift))
 	return tableOverhead + int64(maps)*(perMap+width) + 8*width
 }
@@ -119,9 +119,21 @@ func (x *matrix) row(m int) []shuffle.Size {
 	return row
 }
 
-// read fills dst with the sizes of map m from partition first on.
-func (x *matrix) read(dst []shuffle.Size, m, first int) {
-	expand(dst, x.tiles[m/lanes][m%lanes:], x.stride(m), first, x.shift)
+// read returns the sizes of some blocks, map by map. The maps' rows must be set.
+func (x *matrix) read(maps, partitions shuffle.Range) []shuffle.Size {
+	width := partitions.Len()
+	sizes := make([]shuffle.Size, maps.Len()*width)
+	for m, rest := maps.Start, sizes; m < maps.End; {
+		cells, stride := x.tiles[m/lanes][m%lanes:], x.stride(m)
+		if width == 1 { // the tile's share of the column is in one piece
+			n := copy(rest, cells[partitions.Start>>x.shift*stride:][:stride-m%lanes])
+			m, rest = m+n, rest[n:]
+		} else {
+			expand(rest[:width], cells, stride, partitions.Start, x.shift)
+			m, rest = m+1, rest[width:]
+		}
+	}
+	return sizes
 }
 
 // expand fills dst with the sizes, from partition first on, of a row whose

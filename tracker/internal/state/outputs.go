@@ -51,6 +51,7 @@ func (s *State) store(t *table, index int, list []output) {
 	}
 	s.charge(t, -outputOverhead*int64(len(e.rest)))
 	s.version++
+	t.packed.Store(nil)
 	*e, t.version = entry{version: s.version}, s.version
 	if len(list) > 0 {
 		t.done++

@@ -68,6 +68,7 @@ type table struct {
 	sizes   matrix                    // of each map's current attempt
 	standby map[rowKey][]shuffle.Size // of every other attempt
 	places  places
+	packed  atomic.Pointer[packedTable] // nil after any change; readers set it
 }
 
 // New returns an empty State.
