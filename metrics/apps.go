@@ -3,7 +3,6 @@ package metrics
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 
 const (
 	defaultMaxApps = 100
-	otherApps      = "/other" // no app's name has a slash
+	otherApps      = "/other" // both protocols refuse a name with a slash
 	yieldAfter     = 5 * time.Minute
 )
 
@@ -56,11 +55,7 @@ func (l *ledger) snapshot() engineSnapshot {
 
 	s.apps = append(s.apps, engine.Use{Name: otherApps, Traffic: l.other})
 	for _, a := range l.placed {
-		name := label(a.name)
-		if name == otherApps {
-			name = strconv.Quote(name)
-		}
-		s.apps = append(s.apps, engine.Use{Name: name, Traffic: a.total})
+		s.apps = append(s.apps, engine.Use{Name: label(a.name), Traffic: a.total})
 	}
 	return s
 }

@@ -4,7 +4,7 @@ import "slices"
 
 const (
 	maxBars    = 200
-	skewFactor = 5
+	skewFactor = 5 // a partition of this many medians is skewed
 )
 
 // A picture is a shuffle's partition sizes, in a size that does not depend on their
@@ -14,20 +14,20 @@ type picture struct {
 	Width int     `json:"width"`
 	Peaks []int64 `json:"peaks"`
 	Means []int64 `json:"means"`
+	Hot   []int   `json:"hot"` // the bars that hold a skewed partition
 
 	Largest      int   `json:"largest"` // a partition
 	LargestBytes int64 `json:"largestBytes"`
 	Median       int64 `json:"median"`
 	Empty        int   `json:"empty"`
 	// Ratio is LargestBytes over the median, or over the mean if the median is 0.
-	Ratio  float64 `json:"ratio"`
-	Skewed bool    `json:"skewed"`
+	Ratio float64 `json:"ratio"`
 }
 
 // pictureOf reorders totals. It returns nil if they hold no byte.
 func pictureOf(totals []int64) *picture {
-	p := &picture{Width: max((len(totals)+maxBars-1)/maxBars, 1)}
-	var all float64 // sizes are up to 35 GB for each of millions of maps, so an integer could overflow
+	p := &picture{Width: max((len(totals)+maxBars-1)/maxBars, 1), Hot: []int{}}
+	var all float64 // coarse totals could overflow an integer
 	for run := range slices.Chunk(totals, p.Width) {
 		var sum float64
 		for _, n := range run {
@@ -49,6 +49,10 @@ func pictureOf(totals []int64) *picture {
 		usual = all / float64(len(totals))
 	}
 	p.Ratio = float64(p.LargestBytes) / usual
-	p.Skewed = p.Ratio >= skewFactor
+	for bar, peak := range p.Peaks {
+		if float64(peak) >= skewFactor*usual {
+			p.Hot = append(p.Hot, bar)
+		}
+	}
 	return p
 }
