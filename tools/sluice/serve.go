@@ -119,9 +119,10 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 		}
 	}
 	s.engine.Protocols = []engine.Protocol{protocol}
+	s.status.Store, s.status.Spark = store, s.spark.Store
 
-	var registry *tracker.Registry
 	if s.withTracker {
+		var registry *tracker.Registry
 		s.tracker.Dir, s.tracker.TombstoneTTL = s.store.Dirs[0], s.store.TombstoneTTL
 		if registry, err = s.hostTracker(ctx, s.tracker); err != nil {
 			return err

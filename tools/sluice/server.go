@@ -5,6 +5,9 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +17,7 @@ import (
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/logs"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/status"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/systemd"
 )
 
@@ -22,6 +26,8 @@ const (
 	defaultServiceAddr = "127.0.0.1:7337"
 	defaultTrackerAddr = "127.0.0.1:7338"
 )
+
+const maxHTTPConnections = 256
 
 // A server is what "serve" and "tracker" share: an engine's flags, and its life
 // from the listener to the shutdown.
@@ -33,8 +39,10 @@ type server struct {
 	secret *access.Secret
 	tls    *access.ServerTLS
 	logs   *logs.Flags
+	http   string
 
 	engine engine.Options
+	status status.Options
 	log    *slog.Logger
 }
 
@@ -46,6 +54,8 @@ func newServer(cmd *cobra.Command, defaultAddr string) *server {
 	s.tls = access.NewServerTLS(cmd)
 	flags.BoolVar(&s.noAuth, "no-auth", false, "allow an address beyond loopback with no secret and no client certificates")
 	s.logs = logs.NewFlags(cmd)
+	flags.StringVar(&s.http, "http", "", "`host:port` for the status page, /metrics, /healthz and /readyz, which ask for no secret (default: off)")
+	flags.BoolVar(&s.status.Pprof, "pprof", false, "also serve profiles under /debug/pprof/ on --http")
 	flags.IntVar(&s.engine.MaxConnections, "max-connections", 0, "most open connections (default 16384)")
 	cli.SizeVar(flags, &s.engine.MaxQueuedBytes, "max-queued-bytes", 0, "memory for requests and answers that wait (default 64MiB)")
 	flags.DurationVar(&s.engine.IdleTimeout, "idle-timeout", 0, "close a connection on which nothing moves (default 2m)")
@@ -57,6 +67,9 @@ func newServer(cmd *cobra.Command, defaultAddr string) *server {
 
 // configure reads the secret and the certificates.
 func (s *server) configure() (err error) {
+	if s.status.Pprof && s.http == "" {
+		return cli.Usagef("--pprof needs --http")
+	}
 	s.log = s.logs.Logger(s.cmd.ErrOrStderr())
 	s.engine.Logger = s.log
 	if s.engine.Key, err = s.secret.Key(); err != nil {
@@ -119,7 +132,17 @@ func (s *server) run(ctx context.Context, ln net.Listener) error {
 		return blameFlags(err)
 	}
 	defer e.Close()
-	s.logs.Announcer(s.cmd.OutOrStdout()).Info("ready", "addr", e.Addr().String(), "version", currentBuild().Version)
+	s.status.Engine, s.status.Version = e, currentBuild().Version
+	ready := []any{"addr", e.Addr().String(), "version", s.status.Version}
+	if s.http != "" {
+		addr, stop, err := s.serveStatus()
+		if err != nil {
+			return err
+		}
+		defer stop()
+		ready = append(ready, "http", addr.String())
+	}
+	s.logs.Announcer(s.cmd.OutOrStdout()).Info("ready", ready...)
 	s.notify("READY=1")
 
 	<-ctx.Done()
@@ -131,6 +154,36 @@ func (s *server) run(ctx context.Context, ln net.Listener) error {
 	}
 	s.log.Warn("cut the transfers that outlasted --grace", "grace", s.grace)
 	return nil
+}
+
+// serveStatus serves HTTP on --http until stop is called.
+func (s *server) serveStatus() (addr net.Addr, stop func(), err error) {
+	ln, err := listen("--http", s.http, func(net.Addr) error { return nil })
+	if err != nil {
+		return nil, nil, err
+	}
+	site := status.Handler(s.status)
+	web := &http.Server{
+		Handler: site, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+		ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+		WriteTimeout: time.Minute, // pprof adds the length of a profile
+	}
+	// Browsers and scrapers must not use up the descriptors that transfers need.
+	var open atomic.Int64
+	web.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state == http.StateClosed || state == http.StateHijacked {
+			open.Add(-1)
+		} else if state == http.StateNew && open.Add(1) > maxHTTPConnections {
+			_ = conn.Close()
+		}
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := web.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
+			s.log.Error("the status page has stopped", "error", err)
+		}
+	})
+	return ln.Addr(), func() { _ = web.Close(); serving.Wait(); site.Close() }, nil
 }
 
 func (s *server) notify(state string) {

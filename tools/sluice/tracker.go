@@ -63,5 +63,6 @@ func (s *server) hostTracker(ctx context.Context, options tracker.Options) (*tra
 		return nil, blameFlags(err)
 	}
 	s.engine.Services = append(s.engine.Services, service.New(registry))
+	s.status.Registry = registry
 	return registry, nil
 }

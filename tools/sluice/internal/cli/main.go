@@ -22,10 +22,14 @@ const (
 )
 
 // Main runs the command line of the process and returns its exit code. The
-// command's context ends at the first SIGINT or SIGTERM; a second one ends the
-// process at once.
+// command's context ends at the first SIGINT, SIGTERM or SIGHUP; a second one
+// ends the process at once.
 func Main(root *cobra.Command) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	defer stop()
 	context.AfterFunc(ctx, stop)
 	return run(ctx, root)

@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/whole"
+	"github.com/sluice-shuffle/sluice/tracker"
+)
+
+func getCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get APP/SHUFFLE[/MAP[.ATTEMPT]] PARTITION[-LAST]",
+		Short: "Fetch a partition from every map, or from one",
+		Long: `Get writes the blocks of a partition back to back, in the order of their maps.
+A whole shuffle needs --tracker; one map's output comes from the service at --addr.
+
+Nothing is written until every byte has arrived and passed its checksum, so a
+failure leaves no partial output.`,
+		Example: `  sluice get etl/1 3 --tracker head:7338 --wait | sort | uniq -c
+  sluice get etl/1 0-7 --tracker head:7338 --out all.txt
+  sluice get etl/0/2 1 --addr node4:7337`,
+		Args: cli.Args("APP/SHUFFLE", "PARTITION"),
+	}
+	flags := cmd.Flags()
+	path := flags.StringP("out", "o", "-", "`file` to write or replace; - is standard output")
+	wait := flags.Bool("wait", false, "wait until every map of the shuffle is done")
+	stream := flags.Bool("stream", false, "write to standard output as blocks arrive, with no temporary file; check the exit code")
+	c := newClient(cmd, "`host:port` of the service that holds one map's output (default "+defaultServiceAddr+")", "`host:port` of the tracker")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		scope, err := parse(shuffle.ParseScope, args[0])
+		if err != nil {
+			return err
+		}
+		partitions, err := parse(parsePartitions, args[1])
+		if err != nil {
+			return err
+		}
+		id, isShuffle := scope.Shuffle()
+		_, isOutput := scope.Output()
+		switch {
+		case !isShuffle:
+			return cli.Usagef("%q is not of the form APP/SHUFFLE", args[0])
+		case !isOutput && c.trackerAddr == "":
+			return cli.Usagef("--tracker is missing: only it knows every map of a shuffle")
+		case isOutput && *wait:
+			return cli.Usagef("--wait is for a whole shuffle, not one map")
+		case *stream && *path != "-":
+			return cli.Usagef("--stream is for standard output, not --out")
+		}
+		ctx := cmd.Context()
+		return c.run(func() (err error) {
+			request := fetcher.Request{Shuffle: id, Partitions: partitions, ReadOptions: fetcher.ReadOptions{InOrder: true}}
+			if request.Sources, err = c.locate(ctx, scope, partitions, *wait); err != nil {
+				return err
+			}
+			if *stream {
+				return c.stream(ctx, request, cmd.OutOrStdout())
+			}
+			return whole.Write(ctx, *path, cmd.OutOrStdout(), func(file *os.File) error {
+				_, err := c.fetcher.FetchTo(ctx, request, file)
+				return err
+			})
+		})
+	}
+	return cmd
+}
+
+// parsePartitions reads "3" or "3-7", which includes 7.
+func parsePartitions(text string) (shuffle.Range, error) {
+	from, to, isRange := strings.Cut(text, "-")
+	if !isRange {
+		to = from
+	}
+	first, err1 := strconv.Atoi(from)
+	last, err2 := strconv.Atoi(to)
+	partitions := shuffle.Range{Start: first, End: last + 1}
+	if errors.Join(err1, err2, partitions.Validate(shuffle.MaxPartitions)) != nil {
+		return partitions, fmt.Errorf("%q is not a partition such as 3 or a range such as 3-7, below %d", text, shuffle.MaxPartitions)
+	}
+	return partitions, nil
+}
+
+func (c *client) locate(ctx context.Context, scope shuffle.Scope, partitions shuffle.Range, wait bool) ([]shuffle.Source, error) {
+	if output, ok := scope.Output(); ok {
+		addr, err := c.service()
+		return []shuffle.Source{{Map: output.Map, Attempt: output.Attempt, Locations: []shuffle.Location{{Addr: addr}}}}, err
+	}
+	id, _ := scope.Shuffle()
+	if wait {
+		if err := c.tracker.Wait(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	found, err := c.tracker.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: partitions})
+	if errors.Is(err, shuffle.ErrNotRegistered) {
+		return nil, cli.Hint(err, "Put what is missing, or give --wait.")
+	} else if err != nil {
+		return nil, err
+	}
+	return found.Sources, nil
+}
+
+func (c *client) stream(ctx context.Context, request fetcher.Request, w io.Writer) error {
+	read, err := c.fetcher.Fetch(ctx, request)
+	if err != nil {
+		return err
+	}
+	for block, err := range read.All(ctx) {
+		if err == nil {
+			_, err = block.WriteTo(w)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

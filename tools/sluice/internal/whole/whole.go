@@ -1,0 +1,90 @@
+// Package whole writes a command's output all at once, or not at all.
+package whole
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// Write has fill write a temporary file and, only if that succeeds, puts it in
+// place of the file at path. If path is "-", a device or a pipe, it copies the
+// file there, with "-" standing for stdout.
+func Write(ctx context.Context, path string, stdout io.Writer, fill func(*os.File) error) error {
+	if path == "-" {
+		return spool(ctx, stdout, fill)
+	}
+	old, err := os.Stat(path)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return replace(path, nil, fill)
+	case err != nil:
+		return err
+	case old.Mode().IsRegular():
+		// A link stays, and what it points to is replaced.
+		if path, err = filepath.EvalSymlinks(path); err != nil {
+			return err
+		}
+		return replace(path, old, fill)
+	}
+	special, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(spool(ctx, special, fill), special.Close())
+}
+
+func replace(path string, old os.FileInfo, fill func(*os.File) error) (err error) {
+	name := filepath.Join(filepath.Dir(path), ".sluice-partial-"+rand.Text()[:8])
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	if old != nil {
+		err = file.Chmod(old.Mode().Perm())
+	}
+	if err == nil {
+		err = fill(file)
+	}
+	if err == nil {
+		err = file.Sync() // or a loss of power could leave the name with half the bytes
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(name, path)
+	}
+	if err != nil {
+		_ = os.Remove(name)
+	}
+	return err
+}
+
+func spool(ctx context.Context, w io.Writer, fill func(*os.File) error) error {
+	file, err := os.CreateTemp("", "sluice-partial-")
+	if err != nil {
+		return err
+	}
+	// Where an open file can lose its name, no death of the process leaves it behind.
+	if os.Remove(file.Name()) != nil {
+		defer os.Remove(file.Name())
+	}
+	defer file.Close()
+	if err := fill(file); err != nil {
+		return err
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	for err == nil {
+		if _, err = io.CopyN(w, file, 1<<20); err == nil {
+			err = ctx.Err()
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,235 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/crc32"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/lines"
+)
+
+// A put is the "put" command.
+type put struct {
+	*client
+	cmd        *cobra.Command
+	store      *storeFlags
+	out        *cli.Output
+	maps       int
+	partitions int
+	memory     int64
+
+	id     shuffle.OutputID
+	paths  []string
+	byLine bool
+}
+
+func putCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "put APP/SHUFFLE/MAP[.ATTEMPT] FILE... --dir DIR",
+		Short: "Commit files as the output of one map",
+		Long: `Put commits one map output in the directory of this host's service, and tells
+the tracker. Each FILE becomes one partition, byte for byte; - is standard input.
+With --partitions, the lines of all FILEs are spread by key, as in "sluice shuffle".
+
+The output appears whole or not at all. Repeating a put is safe; other bytes under
+the same name are refused.`,
+		Example: `  sluice put etl/0/0 part-0 part-1 part-2 --dir /var/lib/sluice
+  zcat day1.gz | sluice put etl/1/0 - --partitions 8 --maps 31 \
+      --dir /var/lib/sluice --addr $(hostname):7337 --tracker head:7338`,
+		Args: cli.Args("APP/SHUFFLE/MAP", "FILE..."),
+	}
+	p, flags := &put{cmd: cmd}, cmd.Flags()
+	flags.IntVar(&p.partitions, "partitions", 0, "spread lines over this many partitions by key (default: one partition for each FILE)")
+	flags.IntVar(&p.maps, "maps", 0, "how many maps the shuffle has; registers it if the tracker has not heard of it")
+	cli.SizeVar(flags, &p.memory, "memory", 32<<20, "buffers for --partitions, beyond which lines spill to --dir")
+	p.store = newStoreFlags(flags, "the service's `directory`; repeat for each of its disks")
+	p.client = newClient(cmd, "`host:port` at which readers reach the service (default "+defaultServiceAddr+")", "`host:port` of the tracker to tell")
+	p.out = cli.NewOutput(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if p.id, err = parse(shuffle.ParseOutputID, args[0]); err != nil {
+			return err
+		}
+		p.paths, p.byLine = args[1:], p.partitions > 0
+		p.partitions = cmp.Or(p.partitions, len(p.paths))
+		switch {
+		case len(p.store.Dirs) == 0:
+			return cli.Usagef("--dir is missing")
+		case p.partitions > shuffle.MaxPartitions || p.maps > shuffle.MaxMaps:
+			return cli.Usagef("a shuffle has at most %d maps and %d partitions", shuffle.MaxMaps, shuffle.MaxPartitions)
+		case p.maps > 0 && p.trackerAddr == "":
+			return cli.Usagef("--maps needs --tracker")
+		case p.maps > 0 && p.id.Map >= p.maps:
+			return cli.Usagef("maps count from 0, so a shuffle of %d has no map %d", p.maps, p.id.Map)
+		}
+		return p.run(func() error { return p.put(cmd.Context()) })
+	}
+	return cmd
+}
+
+func (p *put) put(ctx context.Context) error {
+	addr, err := p.service()
+	if err != nil {
+		return err
+	}
+	for _, path := range p.paths {
+		if info, err := os.Stat(path); path != "-" && err != nil {
+			return err
+		} else if path != "-" && info.IsDir() {
+			return fmt.Errorf("%s is a directory; name the files in it", path)
+		}
+	}
+	var epoch uint64
+	if p.tracker != nil {
+		if epoch, err = p.join(ctx); err != nil {
+			return err
+		}
+	}
+	commit, err := p.commit(ctx, shuffle.Location{Executor: addr, Addr: addr, Service: true})
+	if err != nil {
+		return err
+	}
+	if commit.Status.Epoch = epoch; p.tracker != nil {
+		if err := p.register(ctx, commit.Status); err != nil {
+			return err
+		}
+	}
+	var total int64
+	for _, n := range commit.Lengths {
+		total += n
+	}
+	result := map[string]any{"output": p.id.String(), "content_id": commit.Status.Content.String(), "bytes": total, "lengths": commit.Lengths}
+	return p.out.Print(result, func(w io.Writer) {
+		fmt.Fprintf(w, "committed %v: %s in %s\n", p.id, cli.FormatSize(total), count(p.partitions, "partition"))
+	})
+}
+
+// join registers the shuffle if need be, checks that this output fits it, and
+// returns the tracker's epoch.
+func (p *put) join(ctx context.Context) (uint64, error) {
+	if p.maps > 0 {
+		if err := p.tracker.Register(ctx, p.id.ID, p.maps, p.partitions); err != nil && !errors.Is(err, shuffle.ErrExists) {
+			return 0, err
+		}
+	}
+	info, err := p.tracker.Describe(ctx, p.id.ID)
+	if errors.Is(err, shuffle.ErrNotRegistered) {
+		return 0, cli.Hint(err, "Give --maps to register it.")
+	} else if err != nil {
+		return 0, err
+	}
+	if p.partitions != info.Partitions || p.id.Map >= info.Maps || p.maps > 0 && p.maps != info.Maps {
+		return 0, cli.Hint(fmt.Errorf("shuffle %v is registered with %s and %s, which this put of map %d with %s does not fit",
+			info.ID, count(info.Maps, "map"), count(info.Partitions, "partition"), p.id.Map, count(p.partitions, "partition")),
+			"Give every put the same --maps and as many partitions; /dev/null is an empty one.")
+	}
+	return info.Epoch, nil
+}
+
+func (p *put) commit(ctx context.Context, location shuffle.Location) (commit blockstore.Commit, err error) {
+	store, err := p.store.open(ctx)
+	if err != nil {
+		return commit, err
+	}
+	defer store.Close()
+	writer, err := store.Create(ctx, p.id, blockstore.WriterOptions{Partitions: p.partitions, InOrder: !p.byLine, MaxBytes: p.memory, Location: location})
+	if err != nil {
+		return commit, blameFlags(err)
+	}
+	defer writer.Abort() //nolint:errcheck // what it cannot delete, the store sweeps
+
+	sums := make([]hash.Hash32, p.partitions)
+	for i := range sums {
+		sums[i] = crc32.NewIEEE()
+	}
+	for i, path := range p.paths {
+		err := p.read(ctx, path, func(r io.Reader) error {
+			if !p.byLine {
+				_, err := io.Copy(io.MultiWriter(writer.Partition(i), sums[i]), r)
+				return err
+			}
+			warn := func(text string) { p.cmd.PrintErrln("warning:", text) }
+			return lines.Partition(path, r, p.partitions, warn, func(partition int, line []byte) error {
+				sums[partition].Write(line)
+				return writer.Append(partition, line)
+			})
+		})
+		if errors.Is(err, lines.ErrWideText) {
+			return commit, cli.Hint(err, "Convert it to UTF-8, as in 'iconv -f UTF-16 -t UTF-8 FILE'.")
+		} else if err != nil {
+			return commit, err
+		}
+	}
+	if commit, err = writer.Commit(ctx); err != nil || commit.First {
+		return commit, err
+	}
+	return commit, p.compare(ctx, store, sums)
+}
+
+// read gives use the file at path. A pipe that stays silent does not outlast ctx.
+func (p *put) read(ctx context.Context, path string, use func(io.Reader) error) error {
+	r, w := io.Pipe()
+	defer r.Close()
+	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
+	go func() {
+		file, err := os.Stdin, error(nil)
+		if path != "-" {
+			file, err = os.Open(path)
+			defer file.Close()
+		}
+		if err == nil {
+			_, err = io.CopyBuffer(w, struct{ io.Reader }{file}, make([]byte, shuffle.PieceSize))
+		}
+		w.CloseWithError(err)
+	}()
+	return use(r)
+}
+
+// compare checks that an earlier commit of this name holds the bytes just read.
+func (p *put) compare(ctx context.Context, store *blockstore.Store, sums []hash.Hash32) error {
+	file, index, err := store.Open(ctx, p.id)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	same := len(index.Blocks) == len(sums)
+	for i := 0; same && i < len(sums); i++ {
+		stored := crc32.NewIEEE()
+		if _, err := io.Copy(stored, io.NewSectionReader(file, index.Blocks[i].Offset, index.Blocks[i].Length)); err != nil {
+			return err
+		}
+		same = stored.Sum32() == sums[i].Sum32()
+	}
+	if same {
+		return nil
+	}
+	return cli.Hint(shuffle.ErrExists.Errorf("output %v was committed before with other bytes, which stay", p.id),
+		"To replace it, first run \"sluice rm %v\".", p.id)
+}
+
+// register tells the tracker, once it is sure that readers would find the output.
+func (p *put) register(ctx context.Context, status shuffle.MapStatus) error {
+	if err := p.checkServed(ctx, status.Location.Addr, p.id, status.Content); err != nil {
+		return err
+	}
+	added, err := p.tracker.Add(ctx, p.id.ID, status)
+	switch {
+	case err != nil:
+		return err
+	case added.Ignored:
+		return cli.Hint(shuffle.ErrLost.Errorf("the tracker ignored %v: its host or shuffle was removed meanwhile", p.id), "Repeat this put.")
+	case added.Current != p.id.Attempt:
+		p.cmd.PrintErrf("warning: readers get attempt %d of map %d while that lives; this one stands by\n", added.Current, p.id.Map)
+	}
+	return nil
+}
