@@ -50,7 +50,11 @@ func TestEveryWayOfReadingGivesEachBlockOnce(t *testing.T) {
 	_, cutting := c.serveTapped(func([]byte) bool { cuts++; return cuts%11 == 0 })
 	addrs := []string{c.serve(), c.serve(), cutting, "local:1"}
 
-	for seed := range uint64(80) {
+	seeds := uint64(80)
+	if testenv.Race || testing.Short() {
+		seeds = 24
+	}
+	for seed := range seeds {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		f := c.fetcher(fetcher.Options{
 			MaxBytesPerAddress: pick[int64](rng, piece, 0), MaxBlocksPerAddress: pick(rng, 1, 3, 0), MaxRequestsPerAddress: pick(rng, 1, 0),

@@ -63,7 +63,7 @@ func (f *Fetch) Append(b []byte) []byte {
 
 // Decode implements Message.
 func (f *Fetch) Decode(body []byte) error {
-	var r FetchReader
+	r := FetchReader{Shuffle: f.Shuffle}
 	n, err := r.Start(body)
 	f.Shuffle, f.Flags, f.Spans = r.Shuffle, r.Flags, f.Spans[:0]
 	for err == nil && r.Left > 0 {

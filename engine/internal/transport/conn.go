@@ -54,6 +54,7 @@ type Conn struct {
 	moved     time.Duration // when a byte last came or went
 	readAt    time.Duration
 	state     state
+	yielded   bool // its last turn ended with work left, which a full socket may never resume
 
 	posted   atomic.Bool // the inbox is not empty
 	mu       sync.Mutex

@@ -27,6 +27,7 @@ const (
 // turn does what can be done now, up to a quantum.
 func (c *Conn) turn() outcome {
 	defer c.settle()
+	c.yielded = false
 	for left := quantum; left > 0; {
 		c.now = c.server.Cache.Now()
 		n, err := c.step(left)
@@ -39,6 +40,7 @@ func (c *Conn) turn() outcome {
 			return outcomeClose
 		}
 	}
+	c.yielded = true
 	return outcomeAgain
 }
 
@@ -169,7 +171,7 @@ func (c *Conn) tick(now time.Duration) outcome {
 		err = shuffle.ErrUnavailable.Errorf("the peer fell silent within a message")
 	case c.waiting() == 0 && silent > s.IdleTimeout:
 		return outcomeClose
-	case c.sender != nil && c.sender.expire() || s.draining.Load():
+	case c.sender != nil && c.sender.expire() || c.yielded || s.draining.Load():
 		return outcomeAgain
 	default:
 		return outcomeWait

@@ -1,0 +1,163 @@
+//go:build !poll_opt
+
+package engine_test
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testfiles"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+const hasLoops = true
+
+// inChild runs the test again in a process of its own, and reports whether this
+// is that process.
+func inChild(t *testing.T, attributes *unix.SysProcAttr) bool {
+	if os.Getenv("SLUICE_TEST_CHILD") == t.Name() {
+		return true
+	}
+	cmd := exec.CommandContext(testenv.Context(t), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), "SLUICE_TEST_CHILD="+t.Name()), attributes
+	out, err := cmd.CombinedOutput()
+	if cmd.Process == nil || bytes.Contains(out, []byte("--- SKIP")) {
+		t.Skipf("%v\n%s", err, out)
+	}
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return false
+}
+
+// forbid makes a system call fail with ENOSYS in this process, as a sandbox would.
+func forbid(t *testing.T, call uint32) {
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	must(t, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		t.Skipf("no seccomp: %v", errno)
+	}
+}
+
+// serveAll fetches small and large blocks of files in dir, and returns the paths
+// that they took and the work that went to the disk's workers on the second pass.
+func serveAll(t *testing.T, dir string, between func(path string)) (engine.Sent, int64) {
+	r := &rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t)}
+	r.Dir = dir
+	o := r.Add(id.Output(0, 0), 4000, piece)
+	r.start(engine.Options{})
+	c := r.connect()
+	var before int64
+	for pass := range 2 {
+		c.fetch(slices.Repeat([]wire.Span{spanOf(o, 0, 0), spanOf(o, 1, 0)}, 20)...)
+		for range 40 {
+			if a := c.next(); a.err != nil || !slices.Equal(a.payload, o.Blocks[a.Span%2]) {
+				t.Fatalf("span %d: %v", a.Span, a.err)
+			}
+		}
+		testenv.Until(t, "the counters settle", func() bool {
+			stats := r.engine.Stats()
+			return stats.Sent.Total().Bytes == int64(pass+1)*20*(4000+piece) && stats.Disks[0].Workers == 0
+		})
+		if pass == 0 {
+			before = r.engine.Stats().Disks[0].Finished
+			between(o.Path)
+		}
+	}
+	return r.engine.Stats().Sent, r.engine.Stats().Disks[0].Finished - before
+}
+
+func TestSpliceAndThenCopyingStandInForSendfile(t *testing.T) {
+	if !inChild(t, nil) {
+		return
+	}
+	forbid(t, unix.SYS_SENDFILE)
+	if sent, _ := serveAll(t, t.TempDir(), func(string) {}); sent.Splice.Bytes != 40*piece {
+		t.Errorf("without sendfile: %+v", sent)
+	}
+	forbid(t, unix.SYS_SPLICE)
+	if sent, _ := serveAll(t, t.TempDir(), func(string) {}); sent.Copy.Bytes < 40*piece {
+		t.Errorf("without splice too: %+v", sent)
+	}
+}
+
+func evict(t *testing.T) func(string) {
+	return func(path string) {
+		file, err := os.Open(path)
+		must(t, err)
+		defer file.Close()
+		must(t, file.Sync())
+		must(t, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+	}
+}
+
+func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
+	dir := t.TempDir()
+	var fs unix.Statfs_t
+	if must(t, unix.Statfs(dir, &fs)); !testenv.LoopsRead(t, dir) || fs.Type == unix.TMPFS_MAGIC {
+		t.Skip("needs a file system on a disk")
+	}
+	if _, work := serveAll(t, dir, func(string) {}); work != 0 {
+		t.Errorf("hot: %d jobs", work)
+	}
+	if sent, work := serveAll(t, dir, evict(t)); work == 0 || sent.Sendfile.Bytes != 40*piece {
+		t.Errorf("cold: %d jobs, %+v", work, sent)
+	}
+}
+
+func TestFilesOfAnotherUserAreStillSentFromTheLoop(t *testing.T) {
+	if os.Geteuid() != 0 || !testenv.LoopsRead(t, os.TempDir()) {
+		t.Skip("needs root, to become another user, and a file system that tells what is in memory")
+	}
+	if !inChild(t, nil) {
+		return
+	}
+	defer func() { must(t, syscall.Seteuid(0)) }()
+	if _, work := serveAll(t, t.TempDir(), func(string) { must(t, syscall.Seteuid(65534)) }); work != 0 {
+		t.Errorf("%d jobs", work)
+	}
+}
+
+func TestTmpfsIsHotAndOverlayfsGoesToWorkers(t *testing.T) {
+	if !inChild(t, &unix.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}) {
+		return
+	}
+	mount := func(kind, options string) string {
+		dir := t.TempDir()
+		if err := unix.Mount(kind, dir, kind, 0, options); err != nil {
+			t.Skipf("cannot mount %s: %v", kind, err)
+		}
+		t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+		return dir
+	}
+	memory := mount("tmpfs", "")
+	if sent, work := serveAll(t, memory, func(string) {}); work != 0 || sent.Sendfile.Bytes != 40*piece {
+		t.Errorf("tmpfs: %d jobs, %+v", work, sent)
+	}
+	options := "index=off"
+	for _, layer := range []string{"lowerdir", "upperdir", "workdir"} {
+		must(t, os.Mkdir(memory+"/"+layer, 0o700))
+		options += "," + layer + "=" + memory + "/" + layer
+	}
+	if sent, work := serveAll(t, mount("overlay", options), func(string) {}); work != 40 || sent.Sendfile.Bytes != 40*piece {
+		t.Errorf("overlayfs: %d jobs, %+v", work, sent)
+	}
+}

@@ -1,0 +1,92 @@
+package outputs
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"syscall"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testfiles"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestATableSaysWhatItsIndexDid(t *testing.T) {
+	for seed := range uint64(200) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		var index shuffle.Index
+		var end int64
+		for range 1 + rng.IntN(8) {
+			if seed%2 == 1 {
+				end = rng.Int64N(1 << 30) // anywhere, as in a caller's own file
+			}
+			block := shuffle.Extent{Offset: end, Length: []int64{0, 1, 5000, shuffle.PieceSize, shuffle.PieceSize + 1, 3 << 30}[rng.IntN(6)]}
+			index.Blocks, end = append(index.Blocks, block), end+block.Length
+			for range block.Pieces() {
+				index.Checksums = append(index.Checksums, rng.Uint32())
+			}
+		}
+		table, sums := newTable(&index), index.Checksums
+		for p, want := range index.Blocks {
+			if got := table.Block(p); got.Length != want.Length || want.Length > 0 && got != want {
+				t.Fatalf("seed %d: partition %d is %v, want %v", seed, p, got, want)
+			}
+			for piece := range want.Pieces() {
+				if table.Checksum(p, piece) != sums[0] {
+					t.Fatalf("seed %d: wrong checksum for piece %d of partition %d", seed, piece, p)
+				}
+				sums = sums[1:]
+			}
+		}
+		cut, err := table.Cut(&wire.Span{Count: len(index.Blocks), Cap: shuffle.PieceSize}, 0)
+		testenv.Must(t, err)
+		at := cut.Offset
+		for _, block := range index.Blocks[:cut.Blocks] {
+			if block.Length > 0 && block.Offset != at {
+				t.Fatalf("seed %d: %+v joins blocks that lie apart", seed, cut)
+			}
+			at += min(block.Length, shuffle.PieceSize)
+		}
+		if cut.Blocks == 0 || at != cut.Offset+cut.Length {
+			t.Fatalf("seed %d: %+v", seed, cut)
+		}
+	}
+}
+
+func TestAnOutputForgottenWhileItLoadsIsNotCached(t *testing.T) {
+	files, id := testfiles.New(t), shuffle.ID{App: "a"}.Output(0, 0)
+	files.Add(id, 10)
+	c, want := New(0, 0), &Want{Key: Key{Owner: NativeOwner("a")}}
+	defer c.Close()
+	for _, forget := range []bool{true, false} {
+		f, err := c.Load(t.Context(), want, "", func(ctx context.Context) (*os.File, *shuffle.Index, error) {
+			if forget {
+				defer c.ForgetScope(shuffle.AppScope("a"))
+			}
+			return files.Open(ctx, id)
+		})
+		testenv.Must(t, err)
+		f.Release()
+		if _, cached := c.Disk(want); cached == forget {
+			t.Errorf("forgotten %v, cached %v", forget, cached)
+		}
+	}
+}
+
+func TestAShortageOfDescriptorsIsBusyAndNoLoss(t *testing.T) {
+	c := New(0, 0)
+	defer c.Close()
+	_, err := c.Load(t.Context(), &Want{Key: Key{Owner: NativeOwner("a")}}, "", func(context.Context) (*os.File, *shuffle.Index, error) {
+		return nil, nil, shuffle.ErrIO.Errorf("%w", syscall.EMFILE)
+	})
+	if !errors.Is(err, shuffle.ErrBusy) || errors.Is(err, shuffle.ErrIO) {
+		t.Errorf("got %v", err)
+	}
+}

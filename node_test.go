@@ -1,0 +1,206 @@
+package sluice_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/sluice-shuffle/sluice"
+	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var (
+	id   = sluice.ID{App: "test", Shuffle: 1}
+	must = testenv.Must
+	all  = sluice.Range{End: 3}
+)
+
+func start(t *testing.T, options sluice.Options) *sluice.Node {
+	options.Fetcher.Retries = -1
+	node, err := sluice.Start(t.Context(), options)
+	must(t, err)
+	t.Cleanup(func() { must(t, node.Close()) })
+	return node
+}
+
+// output is the three blocks of a map.
+func output(m int) [][]byte {
+	return [][]byte{testenv.Bytes(uint64(m), 100), nil, testenv.Bytes(uint64(m+100), 2*shuffle.PieceSize+m)}
+}
+
+func write(t *testing.T, node *sluice.Node, m int) {
+	w, err := node.Create(t.Context(), id.Output(m, 0), sluice.WriteOptions{})
+	must(t, err)
+	for p, block := range slices.Backward(output(m)) {
+		must(t, w.Append(p, block))
+	}
+	must(t, w.SetMetadata([]byte("schema")))
+	_, err = w.Commit(t.Context())
+	must(t, err)
+}
+
+// read returns the first error, or checks that every byte of the maps came.
+func read(ctx context.Context, t *testing.T, node *sluice.Node, maps int, options sluice.ReadOptions) (fetcher.Metrics, error) {
+	options.InOrder = true
+	r, err := node.Read(ctx, id, all, options)
+	if err != nil {
+		return fetcher.Metrics{}, err
+	}
+	var got, want bytes.Buffer
+	for block, err := range r.All(ctx) {
+		if err == nil {
+			_, err = block.WriteTo(&got)
+		}
+		if err != nil {
+			return r.Metrics(), err
+		}
+	}
+	for m := range maps {
+		want.Write(slices.Concat(output(m)...))
+	}
+	if !bytes.Equal(got.Bytes(), want.Bytes()) {
+		t.Error("wrong bytes")
+	}
+	return r.Metrics(), nil
+}
+
+func TestAShuffleFromRegisterToRemove(t *testing.T) {
+	ctx, budget := testenv.Context(t), shuffle.NewBudget(3*shuffle.PieceSize)
+	secret, err := shuffle.ParseKey("secret")
+	must(t, err)
+	key, err := secret.ForApp(id.App)
+	must(t, err)
+	driver := start(t, sluice.Options{Key: secret})
+	worker := start(t, sluice.Options{Key: key, Tracker: driver.Addr(), Budget: budget})
+
+	must(t, driver.Register(ctx, id, 2, 3))
+	write(t, driver, 0)
+	_, err = read(ctx, t, worker, 2, sluice.ReadOptions{})
+	if missing, ok := errors.AsType[*shuffle.MissingError](err); !ok || !slices.Equal(missing.Maps, []int{1}) {
+		t.Errorf("before the last map: %v", err)
+	}
+	write(t, worker, 1)
+	for _, node := range []*sluice.Node{driver, worker} {
+		if m, err := read(ctx, t, node, 2, sluice.ReadOptions{}); err != nil || m.LocalBlocks != 2 || m.RemoteBlocks != 2 {
+			t.Errorf("%v: %+v", err, m)
+		}
+	}
+
+	file, err := os.Create(filepath.Join(t.TempDir(), "part"))
+	must(t, err)
+	defer file.Close()
+	if places, err := worker.ReadToFile(ctx, id, all, file, sluice.ReadOptions{Maps: sluice.Range{End: 1}}); err != nil || len(places) != 2 {
+		t.Errorf("%v: %v", places, err)
+	}
+	merge, err := worker.Streams(ctx, id, all, sluice.ReadOptions{})
+	must(t, err)
+	if got, err := io.ReadAll(merge.Streams[1]); err != nil || !bytes.Equal(got, slices.Concat(output(1)...)) {
+		t.Errorf("the stream gave %d bytes: %v", len(got), err)
+	}
+	if must(t, merge.Close()); !budget.TryAcquire(budget.Limit()) {
+		t.Error("the budget was not given back")
+	}
+
+	must(t, driver.Remove(ctx, id))
+	if _, err := read(ctx, t, driver, 2, sluice.ReadOptions{}); !errors.Is(err, shuffle.ErrRemoved) {
+		t.Errorf("after removal: %v", err)
+	}
+	for _, node := range []*sluice.Node{driver, worker} {
+		for info, err := range driver.Fetcher().List(ctx, node.Addr(), shuffle.Scope{}) {
+			t.Errorf("%v is left: %v", info.ID, err)
+		}
+	}
+}
+
+func TestACopyOutlivesItsNode(t *testing.T) {
+	ctx, driver := testenv.Context(t), start(t, sluice.Options{})
+	old, heir := start(t, sluice.Options{Tracker: driver.Addr()}), start(t, sluice.Options{Tracker: driver.Addr()})
+	must(t, driver.Register(ctx, id, 3, 3))
+	for m := range 3 {
+		write(t, old, m)
+	}
+	for range 2 {
+		if copied, err := heir.Copy(ctx, old.Addr(), shuffle.Scope{}); err != nil || copied.Outputs != 3 {
+			t.Fatalf("%+v: %v", copied, err)
+		}
+	}
+	must(t, old.Shutdown(ctx))
+	if sent := old.Engine().Stats().Sent.Total().Blocks; sent != 6 {
+		t.Errorf("%d blocks were pulled", sent)
+	}
+	index, err := driver.Fetcher().Describe(ctx, heir.Addr(), id.Output(2, 0))
+	if err != nil || string(index.Metadata) != "schema" {
+		t.Errorf("%+v: %v", index, err)
+	}
+	_, err = read(ctx, t, driver, 3, sluice.ReadOptions{ReportLost: true})
+	must(t, err)
+
+	must(t, heir.Close())
+	_, err = read(ctx, t, driver, 3, sluice.ReadOptions{ReportLost: true})
+	if missing, _ := driver.Tracker().Missing(ctx, id); !errors.Is(err, shuffle.ErrLost) || len(missing) == 0 {
+		t.Errorf("%v; the tracker misses %v", err, missing)
+	}
+}
+
+func TestACommitFromALostExecutorIsAnError(t *testing.T) {
+	ctx, node := testenv.Context(t), start(t, sluice.Options{Executor: "e"})
+	must(t, node.Register(ctx, id, 1, 3))
+	if _, err := node.Create(ctx, id.Output(1, 0), sluice.WriteOptions{}); !errors.Is(err, shuffle.ErrInvalid) {
+		t.Errorf("a map past the last: %v", err)
+	}
+	w, err := node.Create(ctx, id.Output(0, 0), sluice.WriteOptions{})
+	must(t, err)
+	_, err = node.Tracker().RemoveExecutor(ctx, id.App, "e")
+	must(t, err)
+	if _, err := w.Commit(ctx); !errors.Is(err, shuffle.ErrLost) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnIndexOfManyPagesIsDescribedWhole(t *testing.T) {
+	const partitions = 150000
+	ctx, node := testenv.Context(t), start(t, sluice.Options{})
+	must(t, node.Register(ctx, id, 1, partitions))
+	w, err := node.Create(ctx, id.Output(0, 0), sluice.WriteOptions{InOrder: true})
+	must(t, err)
+	for p := 0; p < partitions; p += 2 {
+		must(t, w.Append(p, []byte{byte(p), byte(p >> 8)}))
+	}
+	_, err = w.Commit(ctx)
+	must(t, err)
+	file, want, err := node.Store().Open(ctx, id.Output(0, 0))
+	must(t, err)
+	must(t, file.Close())
+	got, err := node.Fetcher().Describe(ctx, node.Addr(), id.Output(0, 0))
+	if err != nil || !slices.Equal(got.Blocks, want.Blocks) || !slices.Equal(got.Checksums, want.Checksums) {
+		t.Errorf("it differs: %v", err)
+	}
+}
+
+func TestANodeLeavesNothingBehind(t *testing.T) {
+	temp := t.TempDir()
+	t.Setenv("TMPDIR", temp)
+	listener := testenv.Listen(t)
+	before := testenv.Descriptors(t)
+	node := start(t, sluice.Options{})
+	must(t, node.Register(t.Context(), id, 1, 3))
+	write(t, node, 0)
+	must(t, node.Close())
+	if _, err := sluice.Start(t.Context(), sluice.Options{Listener: listener, Fetcher: fetcher.Options{MaxBytesPerAddress: 1}}); !errors.Is(err, shuffle.ErrInvalid) {
+		t.Errorf("got %v", err)
+	}
+	if left, _ := os.ReadDir(temp); len(left) > 0 || testenv.Descriptors(t) >= before {
+		t.Errorf("left %v, and %d descriptors of %d", left, testenv.Descriptors(t), before)
+	}
+}
