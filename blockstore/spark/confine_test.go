@@ -27,11 +27,29 @@ func TestRootMayBeALinkOrEndInASlash(t *testing.T) {
 	}
 }
 
+func TestLinkedRootMayBeAwayAtARestart(t *testing.T) {
+	base := tempDir(t)
+	disk, link := filepath.Join(base, "disk"), filepath.Join(base, "link")
+	write(t, filepath.Join(disk, "x"))
+	symlink(t, "disk", link)
+	opts := spark.Options{Roots: []string{link}, Dir: t.TempDir()}
+	s := open(t, opts)
+	register(t, s, "app", "1", link+"/x")
+	testenv.Must(t, s.Close())
+
+	testenv.Must(t, os.Rename(disk, disk+"-away"))
+	e, err := open(t, opts).Executor("app", "1")
+	testenv.Must(t, err)
+	testenv.Must(t, os.Rename(disk+"-away", disk))
+	wantBlocks(t, e, written, blocks...)
+}
+
 func TestDirectoriesOutsideTheRootsAreRefused(t *testing.T) {
 	s, _, l, root := setUp(t, spark.Options{})
 	outside := write(t, root+"-sibling").Dirs[0]
 	symlink(t, outside, filepath.Join(root, "link"))
-	for _, dir := range []string{outside, filepath.Dir(root), root + "/../root-sibling", root + "/link", root + "/link/new", root + "/new/../../root-sibling", outside + "/missing"} {
+	symlink(t, "../nowhere", filepath.Join(root, "dangling"))
+	for _, dir := range []string{root + "/dangling/new", outside, filepath.Dir(root), root + "/../root-sibling", root + "/link", root + "/link/new", root + "/new/../../root-sibling", outside + "/missing"} {
 		wantKind(t, s.Register(t.Context(), registration("app", "2", l.Dirs[0], dir)), shuffle.ErrUnauthorized, "--spark-dir")
 	}
 }

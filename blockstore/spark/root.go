@@ -67,9 +67,11 @@ func (r *root) translate(path string) (string, bool) {
 	return path, ok
 }
 
-// resolve follows the symbolic links in as much of an absolute path as exists.
+// resolve follows the symbolic links in an absolute path, of which the end, or
+// what a link points to, may be missing.
 func resolve(path string) (string, error) {
-	for missing := ""; ; {
+	const maxLinks = 40
+	for missing, links := "", 0; ; {
 		resolved, err := filepath.EvalSymlinks(path)
 		if err == nil {
 			return filepath.Join(resolved, missing), nil
@@ -79,7 +81,20 @@ func resolve(path string) (string, error) {
 		if !errors.Is(err, fs.ErrNotExist) || parent == path {
 			return "", err
 		}
-		path, missing = parent, filepath.Join(filepath.Base(path), missing)
+		target, notLink := os.Readlink(path)
+		if notLink != nil {
+			path, missing = parent, filepath.Join(filepath.Base(path), missing)
+			continue
+		}
+		if parent, err = filepath.EvalSymlinks(parent); err != nil {
+			return "", err
+		}
+		if links++; links > maxLinks {
+			return "", syscall.ELOOP
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = filepath.Join(parent, target)
+		}
 	}
 }
 

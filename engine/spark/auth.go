@@ -1,6 +1,7 @@
 package spark
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ type handshake struct {
 	app      string             // that it named, and may alone touch; "" without a secret
 	nonce    string             // of the SASL challenge that it was sent
 	keys     *sparkauth.Session // exchanged, and not yet in use
+	denied   error              // why its key exchange failed
 }
 
 func (s *session) admit(app string) {
@@ -36,7 +38,7 @@ func (s *session) refused() error {
 	case errors.Is(err, shuffle.ErrLimit):
 		return fmt.Errorf("%w; %w", err, errLoad)
 	case s.refusal != nil || err == nil:
-		return s.refusal
+		return cmp.Or(s.refusal, s.denied)
 	default:
 		return shuffle.ErrUnauthorized.Errorf("the service requires TLS: set spark.ssl.rpc.enabled, which needs Spark 4")
 	}
@@ -95,11 +97,16 @@ func (s *session) exchangeKeys(id int64, body []byte) error {
 		return err
 	}
 	answer, keys, err := sparkauth.Answer(s.Secret, &offer)
-	if err == nil {
-		s.app, s.keys = offer.App, keys
-		s.reply(id, answer)
+	if err != nil {
+		// Spark goes on to try SASL, and reports only how that went. So the connection
+		// stays for one more message, which gets the same refusal.
+		s.denied = err
+		s.answer(id, err)
+		return nil
 	}
-	return err
+	s.app, s.keys = offer.App, keys
+	s.reply(id, answer)
+	return nil
 }
 
 // startCipher looks at the first bytes after a key exchange. The exchange does not

@@ -107,6 +107,16 @@ func TestReplayedOfferAndOtherCiphers(t *testing.T) {
 	}
 }
 
+func TestFailedKeyExchangeDoesNotFallBackToSASL(t *testing.T) {
+	c := start(t, setup{Options: Options{Secret: secret}}).raw()
+	offer, _, err := sparkauth.Offer([]byte("a guess"), "app")
+	testenv.Must(t, err)
+	c.send(rpc(offer), rpc(&wire.SASL{App: "app"}))
+	c.expect(wire.RPCFailure, "the secret is wrong")
+	c.expect(wire.RPCFailure, "the secret is wrong")
+	c.expectEnd()
+}
+
 func TestRequireEncryption(t *testing.T) {
 	r := start(t, setup{Options: Options{Secret: secret, RequireEncryption: true}})
 	_, err := r.dialWith(sparkclient.Options{App: "app", Secret: secret})

@@ -89,6 +89,26 @@ func TestHungDiskStallsOnlyItsOwnBlocks(t *testing.T) {
 	})
 }
 
+func TestIndexOnAHungDiskSparesTheWorkersOfItsData(t *testing.T) {
+	r := start(t, hangs(setup{engine: engine.Options{DiskWorkers: 1}}))
+	testenv.Must(t, r.dial().Register(r.ctx, "app", "sick", sparkclient.Layout{Dirs: append(r.roots[:2:2], r.roots[1])}))
+	sick, err := r.store.Executor("app", "sick")
+	testenv.Must(t, err)
+	sound, err := r.store.Executor("app", "1")
+	testenv.Must(t, err)
+	soundDisk, _ := sound.Disks(sparkstore.File{})
+	m := hungRequest(1)
+	for ; ; m.Maps[0]++ {
+		if data, index := sick.Disks(sparkstore.File{ID: 9, Map: m.Maps[0]}); data == soundDisk && index != data {
+			break
+		}
+	}
+	c := r.raw()
+	c.send(chunkRequest(c.open(m), 0))
+	testenv.Until(t, "a worker hangs", func() bool { return r.engine.Stats().Cache.Loads == 1 })
+	r.want(r.dial(), one(0, 0), r.write(0, 10)...)
+}
+
 func TestHungDiskEndsInAClose(t *testing.T) {
 	onBothDrivers(t, hangs(setup{Options: Options{DiskTimeout: 50 * time.Millisecond}}), func(t *testing.T, r *rig) {
 		r.register("app", "sick", r.roots[1])

@@ -1,6 +1,7 @@
 package spark
 
 import (
+	"math/bits"
 	"slices"
 	"sync"
 	"unique"
@@ -25,22 +26,35 @@ type stream struct {
 	executor *sparkstore.Executor
 	owner    unique.Handle[outputs.Owner]
 	handle   wire.StreamHandle
+	pool     *sync.Pool
 
 	next  int32 // the chunk
 	group int   // its place in Maps, once the used-up Counts are passed
 }
 
-var streamPool = sync.Pool{New: func() any { return new(stream) }}
+// streamPools has a pool for each doubling of a request's length, up to 128 KiB, so
+// that a short stream is not charged for the lists of a long one.
+var streamPools [18]sync.Pool
+
+func newStream(requestLen int) *stream {
+	class := bits.Len(uint(requestLen))
+	if class >= len(streamPools) {
+		return new(stream)
+	}
+	if st, ok := streamPools[class].Get().(*stream); ok {
+		return st
+	}
+	return &stream{pool: &streamPools[class]}
+}
 
 func (st *stream) size() int64 {
 	return int64(streamCost + 8*cap(st.Maps) + 4*cap(st.Counts) + 4*cap(st.Partitions))
 }
 
 func (st *stream) release() {
-	// A large one would be charged to every small stream that got it next.
-	if st.size() <= modestUse/2 {
-		*st = stream{FetchBlocks: st.FetchBlocks}
-		streamPool.Put(st)
+	if st.pool != nil {
+		*st = stream{FetchBlocks: st.FetchBlocks, pool: st.pool}
+		st.pool.Put(st)
 	}
 }
 
@@ -95,12 +109,12 @@ func (st *stream) decode(body []byte) error {
 }
 
 func (s *session) openStream(id int64, body []byte) (err error) {
-	st := streamPool.Get().(*stream)
+	st := newStream(len(body))
 	if err = st.decode(body); err == nil {
 		st.executor, err = s.executor(st.App, st.Executor)
 	}
 	if err != nil {
-		return err // not pooled, since it may hold long names
+		return err
 	}
 	s.lastStream++
 	st.handle = wire.StreamHandle{Stream: s.lastStream, Chunks: int32(st.Chunks())}
