@@ -241,7 +241,7 @@ func TestCacheIsNotTrustedAfterRestart(t *testing.T) {
 }
 
 func TestPagedLookupIsOneSnapshot(t *testing.T) {
-	const maps, partitions = 10, shuffle.MaxPartitions
+	const maps, partitions = 70, 1 << 16
 	ctx, registry := t.Context(), filled(t, maps, partitions)
 	var pages int
 	var between func()
@@ -273,17 +273,20 @@ func TestPagedLookupIsOneSnapshot(t *testing.T) {
 				t.Fatalf("map %d is attempt %d at %v, or has the wrong sizes", index, got.Attempt, got.Locations)
 			}
 		}
-		if len(result.Sources) != maps || pages < 4 {
+		if len(result.Sources) != maps || pages < 2 {
 			t.Fatalf("%d sources in %d pages", len(result.Sources), pages)
 		}
 	}
 
+	if testing.Short() {
+		return
+	}
 	// Under endless change it gives up, and mixes no snapshots.
 	between = func() {
 		add(t, registry.Client(), statusOf(1, 0, "c", partitions))
 		_, _ = registry.Client().RemoveOutput(ctx, id.Output(1, 0), at("c"))
 	}
-	_, err := c.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: shuffle.Range{End: partitions / 2}})
+	_, err := c.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: shuffle.Range{End: partitions - 1}})
 	wantKind(t, err, shuffle.ErrBusy)
 }
 

@@ -100,9 +100,12 @@ func TestCountLimits(t *testing.T) {
 
 // Each of these is longer than a frame, or than a page.
 func TestLongCallsAreSplit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves tens of megabytes")
+	}
 	r := newRig(t, true, tracker.Options{})
 	ctx, c := t.Context(), r.client("")
-	for number, shape := range []struct{ maps, partitions, executors int }{{140_000, 1, 3}, {12_000, 1, 12_000}, {9, shuffle.MaxPartitions, 1}} {
+	for number, shape := range []struct{ maps, partitions, executors int }{{140_000, 1, 3}, {12_000, 1, 12_000}, {5, shuffle.MaxPartitions, 1}} {
 		id, statuses := shuffle.ID{App: "app", Shuffle: number}, make([]shuffle.MapStatus, shape.maps)
 		must(t, c.Register(ctx, id, shape.maps, shape.partitions))
 		if missing, err := c.Missing(ctx, id); err != nil || len(missing) != shape.maps {

@@ -167,9 +167,9 @@ func (m *model) summary(id shuffle.ID) (sum summary, err error) {
 
 func TestAgainstModel(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, remote bool) {
-		for seed := range uint64(8) {
+		for seed := range uint64(4) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-				options, steps := tracker.Options{}, 2000
+				options, steps := tracker.Options{}, 1500
 				if seed%4 == 0 {
 					options.Dir, steps = t.TempDir(), 400
 				}

@@ -37,7 +37,18 @@ func columns(partitions int, shift uint) int { return (partitions-1)>>shift + 1 
 func tableCost(maps, partitions int, shift uint) int64 {
 	const perMap = int64(unsafe.Sizeof(entry{})) + 1 + packedMap // 1 for its share of the list of tiles
 	width := int64(columns(partitions, shift))
-	return tableOverhead + int64(maps)*(perMap+width) + 8*width
+	tiles := int64(maps/lanes)*allocated(lanes*width) + allocated(int64(maps%lanes)*width)
+	return tableOverhead + int64(maps)*perMap + tiles + 8*width
+}
+
+// allocated returns about what the Go heap takes for n bytes: whole pages for a
+// large object, and the next size class for a small one.
+func allocated(n int64) int64 {
+	const page, large = 8 << 10, 32 << 10
+	if n > large {
+		return (n + page - 1) / page * page
+	}
+	return n + n/8
 }
 
 func newMatrix(maps, partitions int, shift uint) matrix {
