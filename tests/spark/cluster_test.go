@@ -5,10 +5,14 @@ package spark
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -77,21 +81,29 @@ func (a *app) fetch(step string) traffic {
 	a.t.Helper()
 	before := a.service.carried(a.t)
 	counted := a.do(step)
-	if carried := a.service.carried(a.t) - before; counted.Remote == 0 || carried < counted.Remote {
+	if carried := a.service.carried(a.t) - before; counted.Remote == 0 || carried != counted.Remote {
 		a.t.Errorf("step %s: Spark fetched %d bytes, and the service sent %d", step, counted.Remote, carried)
 	}
 	return counted
 }
 
-// carried returns how many bytes of files the service has read or sent, by the
-// kernel's count.
+// carried returns how many bytes of blocks the service has sent to Spark.
 func (s *service) carried(t *testing.T) (bytes int64) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", s.Pid()))
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	response, err := client.Get("http://" + s.HTTP + "/metrics")
 	testenv.Must(t, err)
-	_, err = fmt.Sscanf(string(text), "rchar: %d", &bytes)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
 	testenv.Must(t, err)
+	for _, match := range sentBytes.FindAllSubmatch(text, -1) {
+		n, err := strconv.ParseFloat(string(match[1]), 64)
+		testenv.Must(t, err)
+		bytes += int64(n)
+	}
 	return bytes
 }
+
+var sentBytes = regexp.MustCompile(`(?m)^sluice_engine_sent_bytes_total\{.*protocol="spark".*\} (\S+)$`)
 
 // inspect has "sluice inspect" verify one of the outputs that Spark wrote.
 func (a *app) inspect(algorithm string) {
@@ -154,7 +166,8 @@ func (s *service) holdsDeletedFiles() bool {
 func TestJobsOutliveExecutorsAndTheService(t *testing.T) {
 	forEachSpark(t, func(t *testing.T, install sparktest.Install) {
 		a := submit(t, install, serve(t), "spark.network.maxRemoteBlockSizeFetchToMem=512k",
-			"spark.shuffle.service.fetch.rdd.enabled=true", "spark.shuffle.service.removeShuffle=true")
+			"spark.shuffle.service.fetch.rdd.enabled=true", "spark.shuffle.service.removeShuffle=true",
+			"spark.storage.localDiskByExecutors.cacheSize=0") // or cached blocks are read straight from the disk
 		a.do("start")
 		a.fetch("sql")
 		a.fetch("rdd")

@@ -43,7 +43,7 @@ type service struct {
 func serve(t *testing.T, flags ...string) *service {
 	base := t.TempDir()
 	s := &service{roots: []string{filepath.Join(base, "disk1"), filepath.Join(base, "disk2")}}
-	flags = append([]string{"serve", "--dir", t.TempDir()}, flags...)
+	flags = append([]string{"serve", "--dir", t.TempDir(), "--http", "127.0.0.1:0"}, flags...)
 	for _, root := range s.roots {
 		testenv.Must(t, os.Mkdir(root, 0o755))
 		flags = append(flags, "--spark-dir", root)
