@@ -30,7 +30,7 @@ func (config Config) sent(ctx context.Context, t target) (s sent, err error) {
 }
 
 func (s *sent) scrape(ctx context.Context, addr string) error {
-	const family, maxPage = "sluice_sent_bytes_total{", 16 << 20
+	const family, maxPage = "sluice_engine_sent_bytes_total{", 16 << 20
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/metrics", nil)
 	if err != nil {
 		return err

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+)
+
+func TestAnArchiveHoldsTheBinaryAndTheManualAndIsReproducible(t *testing.T) {
+	root := t.TempDir()
+	for _, name := range []string{"built", "README.md", "go.mod", "docs/spark.md", "tools/systemd/sluice.socket"} {
+		testenv.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		testenv.Must(t, os.WriteFile(filepath.Join(root, name), []byte(name), 0o600))
+	}
+	r, binary := release{root: root, modified: time.Unix(1e9, 0)}, filepath.Join(root, "built")
+	packed, err := r.pack("folder", binary)
+	testenv.Must(t, err)
+
+	unzipped, err := gzip.NewReader(bytes.NewReader(packed))
+	testenv.Must(t, err)
+	got := map[string]string{}
+	for archive := tar.NewReader(unzipped); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		testenv.Must(t, err)
+		content, err := io.ReadAll(archive)
+		testenv.Must(t, err)
+		got[header.Name] = header.FileInfo().Mode().String() + " " + string(content)
+	}
+	if want := map[string]string{
+		"folder/sluice":                      "-rwxr-xr-x built",
+		"folder/README.md":                   "-rw-r--r-- README.md",
+		"folder/docs/spark.md":               "-rw-r--r-- docs/spark.md",
+		"folder/tools/systemd/sluice.socket": "-rw-r--r-- tools/systemd/sluice.socket",
+	}; !maps.Equal(got, want) {
+		t.Errorf("got %v", got)
+	}
+
+	testenv.Must(t, os.Chtimes(binary, time.Time{}, time.Unix(2e9, 0)))
+	if again, err := r.pack("folder", binary); err != nil || !bytes.Equal(again, packed) {
+		t.Errorf("a later build gave other bytes, or %v", err)
+	}
+}
+
+func TestBadVersionsAndPlatformsAreRefused(t *testing.T) {
+	for says, args := range map[string][2]string{"may hold only": {"v1 -X other=1", "linux/amd64"}, "OS/ARCH": {"v1", "linux"}} {
+		if err := run(t.Context(), t.TempDir(), args[0], args[1:]); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("%q: got %v; want %q", args, err, says)
+		}
+	}
+}

@@ -1,0 +1,46 @@
+//go:build unix
+
+package whole
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/sluice-shuffle/sluice/internal/testenv"
+)
+
+func writing(text string, result error) func(*os.File) error {
+	return func(file *os.File) error {
+		_, err := file.WriteString(text)
+		return errors.Join(err, result)
+	}
+}
+
+func TestALinkAndAModeSurviveReplacement(t *testing.T) {
+	dir := t.TempDir()
+	target, link := filepath.Join(dir, "target"), filepath.Join(dir, "link")
+	testenv.Must(t, errors.Join(os.WriteFile(target, []byte("old"), 0o600), os.Symlink(target, link)))
+	testenv.Must(t, Write(t.Context(), link, nil, writing("new", nil)))
+	content, _ := os.ReadFile(target)
+	info, err := os.Stat(target)
+	if testenv.Must(t, err); string(content) != "new" || info.Mode() != 0o600 {
+		t.Errorf("the target holds %q with mode %v", content, info.Mode())
+	}
+}
+
+func TestAPipeGetsAllOrNothing(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "pipe")
+	testenv.Must(t, syscall.Mkfifo(path, 0o600))
+	for want, result := range map[string]error{"whole": nil, "": io.ErrUnexpectedEOF} {
+		got := make(chan []byte)
+		go func() { b, _ := os.ReadFile(path); got <- b }()
+		err := Write(t.Context(), path, nil, writing("whole", result))
+		if b := <-got; string(b) != want || !errors.Is(err, result) {
+			t.Errorf("the reader got %q and the writer %v; want %q and %v", b, err, want, result)
+		}
+	}
+}
