@@ -2,6 +2,7 @@ package fetcher
 
 import (
 	"errors"
+	"io"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -84,6 +85,9 @@ func (r *Read) submit() {
 // reroute sends a span that failed to another copy, or else ends the read.
 func (r *Read) reroute(s *span) {
 	s.dropBytes()
+	if errors.Is(s.err, io.EOF) { // from a resolver; it must not pass for the end of the read
+		s.err = shuffle.KindOf(s.err).Errorf("the local resolver failed: %v", s.err)
+	}
 	source := r.sources[s.rank]
 	failure := &shuffle.BlockError{
 		Block:    r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + s.damaged),
