@@ -8,6 +8,7 @@ import { clock } from "./format.js";
 /** @typedef {{ticks: number[], share: (value: number) => number}} Axis */
 
 const height = 170, left = 72, right = 6, top = 8, bottom = height - 20;
+const longestMillis = 300_000;
 
 /**
  * An axis from zero, in steps that are round in units of base.
@@ -68,7 +69,8 @@ export class Chart {
 
   /** @param {Point[]} points oldest first */
   update(points) {
-    this.#points = points;
+    const end = points.at(-1)?.at ?? 0;
+    this.#points = points.filter(({ at }) => at <= end && end - at <= longestMillis); // the server's clock may have been set
     this.#draw();
   }
 
@@ -107,9 +109,10 @@ export class Chart {
       svg("line", { class: "grid", x1: left, x2: left + width, y1: y(tick), y2: y(tick) }),
       svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, format(tick)),
     ]);
-    const step = length === 60_000 ? 20 : length > width * 1200 ? 120 : 60;
+    const step = [10, 20, 30, 60].find(seconds => width * seconds * 1000 / length >= 80) ?? 120;
     for (let ago = 0; ago * 1000 <= length; ago += step) {
-      marks.push(svg("text", { x: x(start + length - ago * 1000), y: height - 3, "text-anchor": ago === 0 ? "end" : "middle" },
+      const anchor = ago === 0 ? "end" : ago * 1000 === length ? "start" : "middle";
+      marks.push(svg("text", { x: x(start + length - ago * 1000), y: height - 3, "text-anchor": anchor },
         ago === 0 ? "now" : step < 60 ? `−${ago} s` : `−${ago / 60} min`));
     }
     if (current && this.#picked !== undefined) {

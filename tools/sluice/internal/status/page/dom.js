@@ -79,11 +79,11 @@ export function meter(part, whole, tone = "") {
 /**
  * @param {string[]} headings
  * @param {[Child[], ...string[]][]} rows each a heading, and then figures
- * @param {number} [optional] a column that narrow screens leave out
+ * @param {number[]} optional the columns that narrow screens leave out
  */
-export function table(headings, rows, optional) {
+export function table(headings, rows, optional = []) {
   /** @param {number} column @returns {Attributes} */
-  const kind = column => column === optional ? { class: "optional" } : {};
+  const kind = column => optional.includes(column) ? { class: "optional" } : {};
   return html("table", {},
     html("thead", {}, html("tr", {}, ...headings.map((text, i) => html("th", { scope: "col", ...kind(i) }, text)))),
     html("tbody", {}, ...rows.map(([heading, ...cells]) =>

@@ -3,11 +3,14 @@
 /** Three digits at most, with no trailing zeros. @param {number} n */
 const short = n => String(n >= 100 ? Math.round(n) : Number(n.toFixed(n >= 10 ? 1 : 2)));
 
+/** Keeps a figure and its unit on one line. @param {string} text */
+export const unbroken = text => text.replaceAll(" ", "\u00a0");
+
 /** @param {number} n @param {number} step @param {string[]} units */
 function scaled(n, step, units) {
   let i = 0;
   for (; n >= step - 0.5 && i < units.length - 1; i++) n /= step;
-  return `${short(n)}${units[i]}`;
+  return unbroken(`${short(n)}${units[i]}`);
 }
 
 /** @param {number} n */

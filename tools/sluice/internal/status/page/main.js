@@ -3,7 +3,7 @@
 
 import { Chart, linear, logarithmic } from "./chart.js";
 import { byId, empty, html, show } from "./dom.js";
-import { byteRate, clock, latency, rate, span } from "./format.js";
+import { byteRate, clock, latency, rate, span, unbroken } from "./format.js";
 import { showPanels } from "./panels.js";
 import { showShuffles } from "./shuffles.js";
 
@@ -25,7 +25,7 @@ const charts = [
   }),
   new Chart(byId("calls"), {
     title: "Tracker calls", axis: linear(1000), format: rate, filled: true,
-    series: [{ label: "Lookups", value: p => p.lookups }, { label: "Adds of outputs", value: p => p.adds }],
+    series: [{ label: "Lookups", value: p => p.lookups }, { label: "Adds", value: p => p.adds }],
   }),
 ];
 
@@ -82,7 +82,7 @@ function showReport(report) {
   const { host, addr, version, service, tracker } = report;
   const role = [service && "service", tracker && "tracker"].filter(Boolean).join(" and ");
   show(byId("role"), role);
-  show(byId("identity"), [host, addr, version, `up ${span((report.now - report.started) / 1000)}`].filter(Boolean).join(" · "));
+  show(byId("identity"), [host, addr, version, unbroken(`up ${span((report.now - report.started) / 1000)}`)].filter(Boolean).join(" · "));
   byId("main").hidden = false;
   for (const section of document.querySelectorAll("section")) {
     section.hidden = section.dataset.part === "service" && !service || section.dataset.part === "tracker" && !tracker;
@@ -103,7 +103,7 @@ function showState() {
     if (sick.length > 0) [state, tone] = ["Degraded", "warn"];
     if (report.notReady.length > 0) [state, tone] = ["Not ready", "bad"];
     for (const reason of report.notReady) notices.push(["bad", `Not ready: ${reason}`]);
-    if (sick.length > 0) notices.push(["warn", `Disks in trouble: ${sick.map(disk => `${disk.dir} is ${disk.state}`).join("; ")}.`]);
+    if (sick.length > 0) notices.push(["warn", sick.map(disk => `The disk of ${disk.dir || "other directories"} is ${disk.state}.`).join(" ")]);
     if (restarted && report.now - report.started < restartNoticeMillis) {
       notices.push(["", `The server restarted at ${clock(report.started)}. Charts and totals begin there.`]);
     }

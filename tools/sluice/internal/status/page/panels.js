@@ -52,7 +52,7 @@ function ranking(what, { top, more }) {
   const all = sum(top, user => user.rate);
   return [
     table([what, "Now", "Blocks", "Total"],
-      top.map(user => [[name(user.name), meter(user.rate, all)], byteRate(user.rate), rate(user.blockRate), bytes(user.bytes)]), 2),
+      top.map(user => [[name(user.name), meter(user.rate, all)], byteRate(user.rate), rate(user.blockRate), bytes(user.bytes)]), [2, 3]),
     more > 0 && quiet(`and ${count(more)} more`),
   ];
 }
@@ -64,7 +64,7 @@ function paths(used) {
   return table(["Protocol and path", "Share", "Blocks", "Mean block"], used.map(p => [
     [`${p.protocol} · ${p.path} `, p.zeroCopy && html("small", {}, "zero-copy"), meter(p.bytes, all, p.zeroCopy ? "" : "plain")],
     percent(p.bytes, all), amount(p.blocks), p.blocks > 0 ? bytes(p.bytes / p.blocks) : "–",
-  ]), 2);
+  ]), [2]);
 }
 
 /** @type {Record<Disk["state"], string>} */
@@ -73,7 +73,7 @@ const diskTones = { "ok": "good", "read-only": "", "full": "warn", "stuck": "bad
 /** @param {Disk} disk */
 function disk({ dir, state, problem, free, total, queued, taskRate }) {
   return html("li", {},
-    spread(name(dir || "other disks"), badge(state, diskTones[state])),
+    spread(name(dir || "other directories"), badge(state, diskTones[state])),
     total > 0 && meter(total - free, total, state === "full" || free < total / 10 ? "warn" : ""),
     spread(total > 0 && quiet(`${bytes(free)} free of ${bytes(total)}`), quiet(`${amount(taskRate)} opens and reads/s · ${count(queued)} queued`)),
     problem && html("p", { class: "problem" }, problem));

@@ -1,9 +1,12 @@
 // A tracker's shuffles: their progress, and the sizes of their partitions.
 
 import { badge, byId, empty, html, meter, name, quiet, show, spread, svg } from "./dom.js";
-import { amount, bytes, count, counted, percent, span } from "./format.js";
+import { bytes, count, counted, percent, span } from "./format.js";
 
 /** @import { Picture, ShuffleList, ShuffleRow } from "./types.js" */
+
+/** The room that a picture has, so that a few partitions are not drawn as slabs. */
+const fewestBars = 16;
 
 /** @param {ShuffleList} list */
 export function showShuffles({ shown, matches, total }) {
@@ -16,7 +19,8 @@ export function showShuffles({ shown, matches, total }) {
   show(byId("shuffles"),
     html("ul", { class: "rows" }, ...shown.map(shuffle)),
     html("p", { class: "quiet footnote" },
-      "Bars show partitions in order, up to 10% high. Where one stands for several, its pale part reaches the largest of them and its solid part the mean."));
+      "Sizes are rounded up by as much as 10%. Where a bar stands for several partitions, its pale part reaches the largest and its solid part " +
+      "the mean. An orange bar reaches a partition of five times the median or more."));
 }
 
 /** @param {ShuffleRow} row */
@@ -35,15 +39,16 @@ function shuffle(row) {
 
 /** @param {ShuffleRow} row */
 function verdict({ picture, coarse }) {
-  if (picture && picture.hot.length > 0) return badge(`skew ${picture.ratio < 1000 ? Math.round(picture.ratio) : amount(picture.ratio)}×`, "warn");
+  if (picture && picture.hot.length > 0) return badge(`skew ${count(Math.round(picture.ratio))}×`, "warn");
   return coarse && badge("coarse sizes", "");
 }
 
 /** @param {Picture} picture @param {ShuffleRow} row */
 function figure({ width, peaks, means, hot, largest, largestBytes, median, empty }, { partitions, coarse }) {
   const gap = peaks.length > 100 ? 0 : 0.15;
+  const ceiling = Math.max(largestBytes, 3 * median); // so that an even shuffle is a low band, and only skew is tall
   /** Anything but nothing is tall enough to see. @param {number} size @param {number} bar */
-  const outline = (size, bar) => size > 0 ? `M${bar + gap / 2} 100v-${Math.max(100 * size / largestBytes, 3).toFixed(1)}h${1 - gap}V100z` : "";
+  const outline = (size, bar) => size > 0 ? `M${bar + gap / 2} 100v-${Math.max(100 * size / ceiling, 3).toFixed(1)}h${1 - gap}V100z` : "";
   /** @param {number} bar */
   const tip = bar => {
     const first = bar * width, last = Math.min(first + width, partitions) - 1;
@@ -52,8 +57,9 @@ function figure({ width, peaks, means, hot, largest, largestBytes, median, empty
   // A coarse shuffle has one size for each run of partitions, so the largest is only the first of its run.
   const caption = `Largest: ${coarse ? "near " : ""}partition ${largest}, ${bytes(largestBytes)} · median ${bytes(median)}` +
     (empty > 0 ? ` · ${count(empty)} empty` : "");
+  const viewBox = `0 0 ${Math.max(peaks.length, fewestBars)} 100`;
   return html("figure", {},
-    svg("svg", { class: "picture", viewBox: `0 0 ${peaks.length} 100`, preserveAspectRatio: "none", role: "img", "aria-label": "Sizes of the partitions" },
+    svg("svg", { class: "picture", viewBox, preserveAspectRatio: "none", role: "img", "aria-label": "Sizes of the partitions" },
       svg("path", { class: "peaks", d: peaks.map(outline).join("") }),
       svg("path", { class: "means", d: means.map(outline).join("") }),
       ...hot.map(bar => svg("path", { class: "hot", d: outline(peaks[bar] ?? 0, bar) }, svg("title", {}, tip(bar))))),
