@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -15,7 +18,12 @@ type catalog struct {
 	resolver shuffle.Resolver
 	catalogs []shuffle.Catalog
 	cache    *outputs.Cache
+	turns    sync.Map // disk name to a semaphore of maxDescribing
 }
+
+// maxDescribing bounds the indexes of one disk that are read at once to be
+// described. Each is whole in memory, outside the cache and its limit.
+const maxDescribing = 4
 
 func (c *catalog) Handles(kind wire.Kind) bool {
 	return kind == wire.KindDescribe && c.resolver != nil || (kind == wire.KindList || kind == wire.KindRemove) && len(c.catalogs) > 0
@@ -91,6 +99,16 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 	if err := permitScope(call.App, shuffle.OutputScope(request.Output)); err != nil {
 		return nil, err
 	}
+	var disk string
+	if disks, ok := c.resolver.(shuffle.DiskResolver); ok {
+		disk = disks.Disk(request.Output)
+	}
+	stored, _ := c.turns.LoadOrStore(disk, semaphore.NewWeighted(maxDescribing))
+	turn := stored.(*semaphore.Weighted)
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer turn.Release(1)
 	file, index, err := c.resolver.Open(ctx, request.Output)
 	if err != nil {
 		return nil, err

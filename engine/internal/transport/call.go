@@ -51,9 +51,11 @@ func (c *Conn) Go(held int, work func(context.Context) ([]byte, error)) error {
 }
 
 // CheckAnswer returns ErrBusy if there is no room for a call's answer of n bytes.
+// In a crowded server, a connection's unsent answers get SmallMessage together.
 // It may be called on any goroutine.
 func (c *Conn) CheckAnswer(n int) error {
-	if n > SmallMessage && c.Crowded() {
+	if n > callCost && c.unsent.Add(int64(n)) > SmallMessage && c.Crowded() {
+		c.unsent.Add(-int64(n))
 		return shuffle.ErrBusy.Errorf("no room for an answer of %d bytes: over the limit of %d queued bytes", n, c.server.MaxQueuedBytes)
 	}
 	return nil

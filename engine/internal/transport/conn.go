@@ -46,6 +46,7 @@ type Conn struct {
 	usage  usage
 
 	calls, callBytes int
+	unsent           atomic.Int64 // bytes of calls' answers since the queue was last empty
 	callContext      context.Context
 	endCalls         context.CancelFunc
 	charged          int64 // its share of Counters.Queued

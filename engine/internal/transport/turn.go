@@ -92,6 +92,9 @@ func (c *Conn) receive() {
 // produce fills the empty queue with a batch of answers.
 func (c *Conn) produce() {
 	c.out.start(c.server.crowded())
+	if c.unsent.Load() != 0 {
+		c.unsent.Store(0)
+	}
 	c.in.progressed = c.sender != nil && c.sender.resume()
 	if c.session == nil && (len(c.in.bytes) == 0 || !c.choose(c.in.bytes[0])) {
 		return
