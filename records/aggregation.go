@@ -12,7 +12,8 @@ import (
 // Like a Schema it holds no state, and maps and reducers must use the same.
 //
 // The values of a key are combined in the order they arrive, and Add and Merge
-// may change and return their first argument.
+// may change and return their first argument. Values reach Create and Add as the
+// input stream yielded them: if these keep one, the stream must not reuse it.
 type Aggregation[K, V, C any] struct {
 	Schema Schema[K, V]
 	// Combiners encodes combiners for spill files and, with MapSide, for blocks.
@@ -35,7 +36,7 @@ type Aggregation[K, V, C any] struct {
 }
 
 // ReduceByKey returns the Aggregation that folds the values of each key with an
-// associative function, in the maps as well.
+// associative function, in the maps as well. It keeps the first value of each key.
 func ReduceByKey[K, V any](schema Schema[K, V], reduce func(V, V) V) Aggregation[K, V, V] {
 	return Aggregation[K, V, V]{Schema: schema, Combiners: schema.Values, Create: same[V], Add: reduce, Merge: reduce, MapSide: true}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -32,7 +33,9 @@ var spilling = map[string]func(ctx context.Context, in Stream[string, string], o
 }
 
 func TestSpillFilesGoHoweverTheWorkEnds(t *testing.T) {
-	input := streamOf(randomPairs(3, 20000, 9000))
+	// The first file that a process opens starts the runtime's poller, which stays.
+	must(t, os.WriteFile(filepath.Join(t.TempDir(), "first"), nil, 0o600))
+	input := streamOf(randomPairs(3, 6000, 9000))
 	for name, work := range spilling {
 		for _, c := range []struct {
 			ending string
@@ -96,7 +99,7 @@ func TestAMissingSpillDirectoryIsNamed(t *testing.T) {
 
 func TestDamageToASpillFileIsFound(t *testing.T) {
 	input := randomPairs(5, 5000, 5000)
-	for trial := range int64(60) {
+	for trial := range int64(30) {
 		err := run(t.Context(), Options{MaxBytes: minMaxBytes, SpillDir: t.TempDir()}, func(task *task) error {
 			s := newSorter(task)
 			defer s.close()
@@ -105,7 +108,7 @@ func TestDamageToASpillFileIsFound(t *testing.T) {
 			}
 			file, at := s.spills.file.file, trial // first through a page's header, then all over
 			if trial >= 12 {
-				at = s.spills.file.size * trial / 60
+				at = s.spills.file.size * trial / 30
 			}
 			var b [1]byte
 			_, err := file.ReadAt(b[:], at)

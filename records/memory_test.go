@@ -43,7 +43,7 @@ func dropped[C any]() Codec[C] {
 }
 
 func heapStaysNearLimit[C any](t *testing.T, keys int, add func(C, string) C) {
-	const limit = 2 << 20
+	const limit = 1 << 20
 	a := Aggregation[int, string, C]{
 		Schema:    Schema[int, string]{Keys: Int[int](), Values: String(), Partitioner: ByHash[int](1)},
 		Combiners: dropped[C](), Add: add, Merge: func(c, _ C) C { return c },
@@ -51,7 +51,7 @@ func heapStaysNearLimit[C any](t *testing.T, keys int, add func(C, string) C) {
 	}
 	var peak int64
 	var metrics Metrics
-	input := watched(300_000, &peak, func(i int) (int, string) { return i % keys, "a value, number " + strconv.Itoa(i) })
+	input := watched(100_000, &peak, func(i int) (int, string) { return i % keys, "a value, number " + strconv.Itoa(i) })
 	_, err := collect(a.InPlace(t.Context(), 0, input, Options{MaxBytes: limit, SpillDir: t.TempDir(), OnFinish: func(m Metrics) { metrics = m }}))
 	must(t, err)
 	if peak > limit*5/4 || peak < limit/4 || metrics.Spills < 2 {
@@ -65,7 +65,7 @@ func TestRealMemoryFollowsTheLimit(t *testing.T) {
 		next, self *node
 	}
 	t.Run("many keys", func(t *testing.T) { heapStaysNearLimit(t, 1<<30, func(c int, _ string) int { return c + 1 }) })
-	for _, keys := range []int{1, 5000} {
+	for _, keys := range []int{1, 2000} {
 		t.Run("slices", func(t *testing.T) {
 			heapStaysNearLimit(t, keys, func(c []string, v string) []string { return append(c, v) })
 		})

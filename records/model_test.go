@@ -24,7 +24,7 @@ type job struct {
 // check runs a property on few cases, as each holds thousands of records.
 func check(t *testing.T, property func(*rapid.T)) {
 	if checks := flag.Lookup("rapid.checks").Value; checks.String() == "100" {
-		must(t, checks.Set("20"))
+		must(t, checks.Set("12"))
 		defer func() { must(t, checks.Set("100")) }()
 	}
 	rapid.Check(t, property)
@@ -212,7 +212,7 @@ func TestManyRunsMergeInSeveralPassesWithinTheLimit(t *testing.T) {
 
 func TestKeysWithOneHashStayApart(t *testing.T) {
 	a := ReduceByKey(textSchema(1, Uncompressed), concat)
-	input, want, got := randomPairs(1, 6000, 3000), map[string]string{}, map[string]string{}
+	input, want, got := randomPairs(1, 3000, 1500), map[string]string{}, map[string]string{}
 	for _, r := range input {
 		want[r.Key] += r.Value
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
@@ -28,7 +29,12 @@ const maxShuffleWarnings = 20
 func newShuffleDisplay(stderr io.Writer) *shuffleDisplay {
 	d := &shuffleDisplay{stderr: stderr}
 	if file, ok := stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		d.bars = mpb.New(mpb.WithOutput(file), mpb.WithWidth(40))
+		refresh := 150 * time.Millisecond
+		if width, height, _ := term.GetSize(int(file.Fd())); width == 0 || height == 0 {
+			// No bar fits a terminal of unknown size, so print a line now and then.
+			stderr, refresh = struct{ io.Writer }{file}, 2*time.Second
+		}
+		d.bars = mpb.New(mpb.WithOutput(stderr), mpb.WithWidth(60), mpb.WithAutoRefresh(), mpb.WithRefreshRate(refresh))
 	}
 	return d
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"strings"
 )
 
 // ErrWideText marks input in UTF-16 or UTF-32. Cutting it at each LF byte would
@@ -37,6 +39,10 @@ func sniff(in *input, start []byte, warn func(string)) error {
 	}
 	if cr := bytes.IndexByte(start, '\r'); cr >= 0 && cr < len(start)-1 && bytes.IndexByte(start, '\n') < 0 {
 		warn(fmt.Sprintf(`%q seems to end its lines with CR alone, which is no line ending here; convert it with tr '\r' '\n'`, in.name))
+	}
+	if ext := strings.ToLower(filepath.Ext(in.name)); (ext == ".csv" || ext == ".tsv") &&
+		bytes.IndexByte(start, '\t') < 0 && bytes.ContainsAny(start, ",;") {
+		warn(fmt.Sprintf("%q has commas or semicolons but no tabs, so each whole line is a key; only a tab ends a key", in.name))
 	}
 	return nil
 }

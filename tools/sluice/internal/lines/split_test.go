@@ -84,11 +84,13 @@ func TestSniff(t *testing.T) {
 		"\xff\xfe\x00binary\tvalue\n\x00\n":           "",
 		"\xff\xfe\n\x00\n":                            "",
 		"\xff\xfeab":                                  "",
+		"a,b\n":                                       "no tabs",
+		"a\tb,c\n":                                    "",
 		"a\r":                                         "",
 		"a\rb\r\n":                                    "",
 	} {
 		var said string
-		if err := sniff(&input{size: int64(len(text))}, []byte(text), func(s string) { said = s }); errors.Is(err, ErrWideText) {
+		if err := sniff(&input{name: "data.CSV", size: int64(len(text))}, []byte(text), func(s string) { said = s }); errors.Is(err, ErrWideText) {
 			said = err.Error()
 		}
 		if !strings.Contains(said, want) || want == "" && said != "" {
