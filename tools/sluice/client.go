@@ -89,10 +89,10 @@ var advice = map[shuffle.Kind]string{
 	shuffle.ErrUnauthorized:  "Check --secret-file (or SLUICE_SECRET) and the --tls flags against the server's.",
 	shuffle.ErrUnsupported:   `Check that --addr is a "sluice serve" with the native protocol on, and --tracker a tracker.`,
 	shuffle.ErrNotRegistered: `"sluice ls --tracker ADDR" shows the shuffles and how many of their maps are done.`,
-	shuffle.ErrLost:          "Bring the service back, or run the map again and put it as a new attempt.",
+	shuffle.ErrLost:          "Bring the service back, or run the map again.",
 	shuffle.ErrCorrupt:       `Run "sluice inspect" on the output's files on that host, and run the map again.`,
 	shuffle.ErrGarbled:       "The bytes on disk are sound; check the network between the hosts.",
-	shuffle.ErrRemoved:       "Use another shuffle number: a removed name stays taken for the server's --tombstone-ttl.",
+	shuffle.ErrRemoved:       "Use another name: that of a removed app or shuffle stays taken for the servers' --tombstone-ttl.",
 	shuffle.ErrNoSpace:       "Free some space, add a --dir, or lower --min-free.",
 	shuffle.ErrBusy:          "Try again, or raise --retries.",
 }

@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -65,6 +66,8 @@ the same name are refused.`,
 		switch {
 		case len(p.store.Dirs) == 0:
 			return cli.Usagef("--dir is missing")
+		case slices.Contains(p.paths[slices.Index(p.paths, "-")+1:], "-"):
+			return cli.Usagef("standard input can be read only once")
 		case p.partitions > shuffle.MaxPartitions || p.maps > shuffle.MaxMaps:
 			return cli.Usagef("a shuffle has at most %d maps and %d partitions", shuffle.MaxMaps, shuffle.MaxPartitions)
 		case p.maps > 0 && p.trackerAddr == "":
@@ -153,7 +156,7 @@ func (p *put) commit(ctx context.Context, location shuffle.Location) (commit blo
 		sums[i] = crc32.NewIEEE()
 	}
 	for i, path := range p.paths {
-		err := p.read(ctx, path, func(r io.Reader) error {
+		err := readInput(ctx, path, func(r io.Reader) error {
 			if !p.byLine {
 				_, err := io.Copy(io.MultiWriter(writer.Partition(i), sums[i]), r)
 				return err
@@ -176,23 +179,26 @@ func (p *put) commit(ctx context.Context, location shuffle.Location) (commit blo
 	return commit, p.compare(ctx, store, sums)
 }
 
-// read gives use the file at path. A pipe that stays silent does not outlast ctx.
-func (p *put) read(ctx context.Context, path string, use func(io.Reader) error) error {
+// readInput gives use the file at path, or standard input. A pipe that stays
+// silent does not outlast ctx.
+func readInput(ctx context.Context, path string, use func(io.Reader) error) error {
 	r, w := io.Pipe()
 	defer r.Close()
 	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
-	go func() {
-		file, err := os.Stdin, error(nil)
-		if path != "-" {
-			file, err = os.Open(path)
-			defer file.Close()
-		}
-		if err == nil {
-			_, err = io.CopyBuffer(w, struct{ io.Reader }{file}, make([]byte, shuffle.PieceSize))
-		}
-		w.CloseWithError(err)
-	}()
+	go func() { w.CloseWithError(copyInput(w, path)) }()
 	return use(r)
+}
+
+func copyInput(w io.Writer, path string) (err error) {
+	file := os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return err
+		}
+		defer file.Close()
+	}
+	_, err = io.Copy(w, file)
+	return err
 }
 
 // compare checks that an earlier commit of this name holds the bytes just read.

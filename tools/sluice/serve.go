@@ -107,7 +107,7 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 	if sparkOff == "" && len(s.sparkStore.Roots) > 0 {
 		s.sparkStore.Dir, s.sparkStore.Logger = s.store.Dirs[0], s.log
 		if s.spark.Store, err = sparkstore.Open(ctx, s.sparkStore); err != nil {
-			return blameFlags(err)
+			return cli.Hint(err, "Check that this user may read each --spark-dir and write the first --dir, and that no other service uses that.")
 		}
 		defer func() { err = errors.Join(err, s.spark.Store.Close()) }()
 		s.engine.Catalogs = append(s.engine.Catalogs, s.spark.Store)

@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
-	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
@@ -41,8 +39,5 @@ func (f *storeFlags) options() blockstore.Options {
 
 func (f *storeFlags) open(ctx context.Context) (*blockstore.Store, error) {
 	store, err := blockstore.Open(ctx, f.options())
-	if errors.Is(err, shuffle.ErrIO) {
-		return nil, cli.Hint(err, "Check that each --dir is a directory that this user may use.")
-	}
-	return store, blameFlags(err)
+	return store, cli.Hint(err, "Check that each --dir is a directory that this user may use.")
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/tracker/service"
@@ -57,9 +56,7 @@ func registryFlags(flags *pflag.FlagSet, options *tracker.Options) {
 func (s *server) hostTracker(ctx context.Context, options tracker.Options) (*tracker.Registry, error) {
 	options.Logger = s.log
 	registry, err := tracker.Open(ctx, options)
-	if errors.Is(err, shuffle.ErrBusy) {
-		return nil, cli.Hint(err, "Stop the tracker that uses this --dir, or give this one its own.")
-	} else if err != nil {
+	if err != nil {
 		return nil, blameFlags(err)
 	}
 	s.engine.Services = append(s.engine.Services, service.New(registry))

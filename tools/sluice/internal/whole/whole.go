@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Write has fill write a temporary file and, only if that succeeds, puts it in
@@ -24,18 +25,23 @@ func Write(ctx context.Context, path string, stdout io.Writer, fill func(*os.Fil
 		return replace(path, nil, fill)
 	case err != nil:
 		return err
-	case old.Mode().IsRegular():
+	case old.Mode().IsRegular() && !namesDescriptor(path):
 		// A link stays, and what it points to is replaced.
 		if path, err = filepath.EvalSymlinks(path); err != nil {
 			return err
 		}
 		return replace(path, old, fill)
 	}
-	special, err := os.OpenFile(path, os.O_WRONLY, 0)
+	special, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
 	return errors.Join(spool(ctx, special, fill), special.Close())
+}
+
+// namesDescriptor reports whether path stands for a file that the shell has opened.
+func namesDescriptor(path string) bool {
+	return strings.HasPrefix(path, "/dev/std") || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/")
 }
 
 func replace(path string, old os.FileInfo, fill func(*os.File) error) (err error) {

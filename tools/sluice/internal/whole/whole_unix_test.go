@@ -4,6 +4,7 @@ package whole
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -29,6 +30,17 @@ func TestALinkAndAModeSurviveReplacement(t *testing.T) {
 	info, err := os.Stat(target)
 	if testenv.Must(t, err); string(content) != "new" || info.Mode() != 0o600 {
 		t.Errorf("the target holds %q with mode %v", content, info.Mode())
+	}
+}
+
+func TestAFileThatTheShellOpenedIsAddedTo(t *testing.T) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	testenv.Must(t, err)
+	defer file.Close()
+	testenv.Must(t, writing("old ", nil)(file))
+	testenv.Must(t, Write(t.Context(), fmt.Sprint("/dev/fd/", file.Fd()), nil, writing("new", nil)))
+	if content, _ := os.ReadFile(file.Name()); string(content) != "old new" {
+		t.Errorf("the file holds %q", content)
 	}
 }
 
