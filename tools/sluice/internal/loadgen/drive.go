@@ -98,12 +98,23 @@ func (l Load) drive(ctx context.Context, first, end int, newRequest func() reque
 	return &t, err
 }
 
+// sleepUntil ends on time. An idle Go process serves its timers up to a
+// millisecond late, which would pass for the servers' latency.
 func sleepUntil(ctx context.Context, when time.Time) error {
-	if wait := time.Until(when); wait > 0 {
+	const lateness = 1500 * time.Microsecond
+	sleep(ctx, time.Until(when)-lateness)
+	if rest := time.Until(when); rest > 0 && ctx.Err() == nil {
+		sleepPrecisely(rest)
+		sleep(ctx, time.Until(when)) // where that could not be done
+	}
+	return ctx.Err()
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	if d > 0 {
 		select {
-		case <-time.After(wait):
+		case <-time.After(d):
 		case <-ctx.Done():
 		}
 	}
-	return ctx.Err()
 }

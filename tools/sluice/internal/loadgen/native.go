@@ -202,7 +202,7 @@ func (t *nativeTarget) await(ctx context.Context) (w Workload, err error) {
 	for addr, sources := range found.ByAddress() {
 		index, err := t.fetcher.Describe(ctx, addr, t.Shuffle.Output(sources[0].Map, sources[0].Attempt))
 		if errors.Is(err, shuffle.ErrLost) {
-			return w, fmt.Errorf("the service at %s does not serve the --dir that was written for it: %w", addr, err)
+			return w, fmt.Errorf("the service at %s lacks the outputs written for it; give --addr and --dir of the same service", addr)
 		} else if err != nil {
 			return w, err
 		}

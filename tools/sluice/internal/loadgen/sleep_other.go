@@ -1,0 +1,7 @@
+//go:build !linux
+
+package loadgen
+
+import "time"
+
+func sleepPrecisely(time.Duration) {}
