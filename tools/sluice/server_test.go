@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -72,41 +73,41 @@ func refuses(addr string) bool {
 	return err != nil
 }
 
-// moreThanSocketsHold keeps a transfer under way while its reader pauses.
-const moreThanSocketsHold = 64 << 20
-
-func TestSIGTERMFinishesTransfersUnderWay(t *testing.T) {
-	app := newSparkApp(t, moreThanSocketsHold)
-	s := testbin.Start(t, "serve", "--dir", t.TempDir(), "--spark-dir", app.root, "--grace", "1m")
+// inMidTransfer starts a service, and calls meanwhile when a reader has paused
+// within a block that is more than sockets hold. It returns how the fetch ended.
+func inMidTransfer(t *testing.T, grace string, meanwhile func(*testbin.Server)) (*testbin.Server, error) {
+	app := newSparkApp(t, 64<<20)
+	s := testbin.Start(t, "serve", "--dir", t.TempDir(), "--spark-dir", app.root, "--grace", grace)
 	testenv.Must(t, app.register(t, s.Addr, sparkclient.Options{}))
 
-	underWay, resume, fetched := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	go func() { fetched <- app.fetch(t, s.Addr, func() { close(underWay); <-resume }) }()
-	func() {
-		defer close(resume)
-		<-underWay
+	underWay, fetched := make(chan struct{}), make(chan error, 1)
+	paused, resume := context.WithCancel(t.Context())
+	defer resume()
+	go func() { fetched <- app.fetch(t, s.Addr, func() { close(underWay); <-paused.Done() }) }()
+	select {
+	case <-underWay:
+	case err := <-fetched:
+		t.Fatalf("the transfer never began: %v", err)
+	}
+	meanwhile(s)
+	resume()
+	return s, <-fetched
+}
+
+func TestSIGTERMFinishesTransfersUnderWay(t *testing.T) {
+	s, err := inMidTransfer(t, "1m", func(s *testbin.Server) {
 		s.Signal(syscall.SIGTERM)
 		testenv.Until(t, "the port is closed", func() bool { return refuses(s.Addr) })
-	}()
-	testenv.Must(t, <-fetched)
+	})
+	testenv.Must(t, err)
 	if result := s.Wait(); result.Code != 0 || result.Stderr != "" {
 		t.Errorf("a healthy server must be quiet and exit with 0; got %+v", result)
 	}
 }
 
 func TestAStalledClientDoesNotOutlastTheGracePeriod(t *testing.T) {
-	app := newSparkApp(t, moreThanSocketsHold)
-	s := testbin.Start(t, "serve", "--dir", t.TempDir(), "--spark-dir", app.root, "--grace", "50ms")
-	testenv.Must(t, app.register(t, s.Addr, sparkclient.Options{}))
-
-	underWay, resume, fetched := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	go func() { fetched <- app.fetch(t, s.Addr, func() { close(underWay); <-resume }) }()
-	func() {
-		defer close(resume)
-		<-underWay
-		expectExit(t, s.Stop(), 0, "outlasted --grace")
-	}()
-	if err := <-fetched; !errors.Is(err, shuffle.ErrUnavailable) {
+	_, err := inMidTransfer(t, "50ms", func(s *testbin.Server) { expectExit(t, s.Stop(), 0, "outlasted --grace") })
+	if !errors.Is(err, shuffle.ErrUnavailable) {
 		t.Errorf("the cut transfer ended with %v; want a closed connection", err)
 	}
 }
