@@ -17,6 +17,9 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/sluice-shuffle/sluice.Writer).Abort
     nolintlint:
       require-explanation: true
       require-specific: true

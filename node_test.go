@@ -27,7 +27,7 @@ var (
 )
 
 func start(t *testing.T, options sluice.Options) *sluice.Node {
-	options.Fetcher.Retries = -1
+	options.Retries = -1
 	node, err := sluice.Start(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { must(t, node.Close()) })

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/engine"
@@ -43,6 +44,11 @@ type Options struct {
 	ServerTLS, ClientTLS *tls.Config
 	// Dial opens connections to the tracker and to other nodes.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Retries and RetryWait say how often, and how far apart, a passing fault of
+	// another node or the tracker is retried. The defaults, 3 and 5 s, wait out a
+	// restart. Negative Retries means never.
+	Retries   int
+	RetryWait time.Duration
 	// Budget is what writers and reads draw on, unless they name their own.
 	Budget shuffle.Budget
 	// Logger hears from every part. Nil means silence.
@@ -71,6 +77,8 @@ func (o *Options) share() {
 	}
 	f, t := &o.Fetcher, &o.TrackerClient
 	o.Engine.TLS, f.TLS, t.TLS = cmp.Or(o.Engine.TLS, o.ServerTLS), cmp.Or(f.TLS, o.ClientTLS), cmp.Or(t.TLS, o.ClientTLS)
+	f.Retries, t.Retries = cmp.Or(f.Retries, o.Retries), cmp.Or(t.Retries, o.Retries)
+	f.RetryWait, t.RetryWait = cmp.Or(f.RetryWait, o.RetryWait), cmp.Or(t.RetryWait, o.RetryWait)
 	if f.Dial == nil {
 		f.Dial = o.Dial
 	}

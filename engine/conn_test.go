@@ -186,8 +186,6 @@ func TestCallsAreBoundedAndEndWithTheirConnection(t *testing.T) {
 }
 
 func TestCloseLeavesNoDescriptor(t *testing.T) {
-	ctx := testenv.Context(t)
-	_ = testenv.Listen(t) // the runtime opens its poller once
 	before := testenv.Descriptors(t)
 	t.Run("engines", func(t *testing.T) {
 		onBothDrivers(t, func(r *rig) {
@@ -199,7 +197,7 @@ func TestCloseLeavesNoDescriptor(t *testing.T) {
 			must(r, r.engine.Close())
 		})
 	})
-	if after := testenv.Descriptors(t); after > before || ctx.Err() != nil {
+	if after := testenv.Descriptors(t); after > before {
 		t.Errorf("%d descriptors, up from %d", after, before)
 	}
 }

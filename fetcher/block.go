@@ -15,6 +15,7 @@ type Block struct {
 	read   *Read
 	ctx    context.Context // of the call that yielded it, for Read and WriteTo
 	id     shuffle.BlockID
+	from   *shuffle.Location
 	length int64
 	data   []byte // in hand, and not yet taken
 	left   int64  // not yet in hand
@@ -26,6 +27,9 @@ type Block struct {
 
 // ID names the block.
 func (b *Block) ID() shuffle.BlockID { return b.id }
+
+// Location says which copy the block's latest bytes came from.
+func (b *Block) Location() shuffle.Location { return *b.from }
 
 // Len returns the length of the whole block.
 func (b *Block) Len() int64 { return b.length }
@@ -47,6 +51,7 @@ func (r *Read) enterPiece(b *Block) {
 	if s.buf != nil {
 		b.data = s.buf.B[r.offset : r.offset+n : r.offset+n]
 	}
+	b.from = r.location(s)
 	r.offset += n
 	b.left -= int64(n)
 	s.lane.metrics.Bytes += int64(n)
@@ -224,7 +229,7 @@ func (b *Block) Release() {
 		}
 		r.unref(s)
 	}
-	*b = Block{id: b.id, length: b.length}
+	*b = Block{id: b.id, from: b.from, length: b.length}
 	if r.err != nil {
 		r.room.close()
 	}

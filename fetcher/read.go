@@ -131,10 +131,15 @@ func (r *Read) Next(ctx context.Context) (*Block, error) {
 	}
 }
 
-// All yields every block, or an error as the last thing, and closes the read.
+// All yields every block, or an error as the last thing, and closes the read. A
+// second pass is an error, lest it look like an empty partition.
 func (r *Read) All(ctx context.Context) iter.Seq2[*Block, error] {
 	return func(yield func(*Block, error) bool) {
 		defer r.Close()
+		if err := r.ended(); err != nil {
+			yield(nil, err)
+			return
+		}
 		for {
 			block, err := r.Next(ctx)
 			if err == io.EOF || !yield(block, err) || err != nil { //nolint:errorlint // only Next's own EOF is the end
@@ -142,6 +147,16 @@ func (r *Read) All(ctx context.Context) iter.Seq2[*Block, error] {
 			}
 		}
 	}
+}
+
+// ended returns an error, never io.EOF, if the read has ended.
+func (r *Read) ended() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if errors.Is(r.err, io.EOF) {
+		return errReadClosed
+	}
+	return r.err
 }
 
 // await makes the wanted span current once it is ready; if nil, the next one.

@@ -158,6 +158,20 @@ func TestEmptyBlocksNeedNoConnection(t *testing.T) {
 	}
 }
 
+func TestASecondPassIsAnErrorAndNoEmptyPartition(t *testing.T) {
+	c := newCluster(t).add(1, 10)
+	request := c.request(newCluster(t).serve(), c.serve())
+	read := c.start(c.fetcher(fetcher.Options{}), request)
+	for block, err := range read.All(c.ctx) {
+		if must(t, err); block.Location() != request.Sources[0].Locations[1] {
+			t.Errorf("it came from %v", block.Location())
+		}
+	}
+	if _, err := c.drain(read, request); !errors.Is(err, shuffle.ErrClosed) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAdvancingSkipsTheRestOfALongBlock(t *testing.T) {
 	c := newCluster(t).add(4, 6*piece, 10)
 	request := c.request(c.serve())

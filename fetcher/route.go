@@ -3,6 +3,7 @@ package fetcher
 import (
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -59,6 +60,15 @@ func (r *Read) route(s *span) bool {
 	return true
 }
 
+// location returns the copy that a span was last sent to.
+func (r *Read) location(s *span) *shuffle.Location {
+	locations, i := r.sources[s.rank].Locations, s.copy
+	if i == localCopy {
+		i = slices.IndexFunc(locations, func(l shuffle.Location) bool { return l.Addr == r.fetcher.options.LocalAddr })
+	}
+	return &locations[i]
+}
+
 func (r *Read) laneTo(addr string) *lane {
 	if r.lastLane == nil || r.lastLane.peer.addr != addr {
 		if r.lanes[addr] == nil {
@@ -89,13 +99,7 @@ func (r *Read) reroute(s *span) {
 		s.err = shuffle.KindOf(s.err).Errorf("the local resolver failed: %v", s.err)
 	}
 	source := r.sources[s.rank]
-	failure := &shuffle.BlockError{
-		Block:    r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + s.damaged),
-		Location: shuffle.Location{Addr: r.fetcher.options.LocalAddr}, Err: s.err,
-	}
-	if s.copy != localCopy {
-		failure.Location = source.Locations[s.copy]
-	}
+	failure := &shuffle.BlockError{Block: r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + s.damaged), Location: *r.location(s), Err: s.err}
 	kind := shuffle.KindOf(s.err)
 	if s.moveOn {
 		s.lane.suspect = true
@@ -111,7 +115,6 @@ func (r *Read) reroute(s *span) {
 		for i, location := range source.Locations {
 			if location.Addr == failure.Location.Addr {
 				s.failed |= 1 << i
-				failure.Location = location
 			}
 		}
 		fallthrough

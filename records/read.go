@@ -76,7 +76,7 @@ func decodeBlock(ctx context.Context, d *decoder, block *fetcher.Block) error {
 			return err
 		}
 		if err != nil && !d.refused {
-			return &shuffle.BlockError{Block: block.ID(), Err: err}
+			return &shuffle.BlockError{Block: block.ID(), Location: block.Location(), Err: err}
 		}
 		if err != nil {
 			return err

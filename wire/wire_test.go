@@ -95,7 +95,7 @@ func TestMessagesRoundTripAndRefuseEveryPrefix(t *testing.T) {
 				t.Errorf("%s: got %+v", s.name, got)
 			}
 		}
-		for n := range len(body) {
+		for n := range body {
 			if err := s.blank().Decode(body[:n]); !errors.Is(err, shuffle.ErrInvalid) {
 				t.Errorf("%s cut to %d bytes: %v", s.name, n, err)
 			}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice"
-	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/records"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -18,7 +17,7 @@ import (
 func work(ctx context.Context, tracker, dir string) error {
 	node, err := sluice.Start(ctx, sluice.Options{
 		Tracker: tracker, Dirs: []string{dir},
-		Fetcher: fetcher.Options{RetryWait: 50 * time.Millisecond}, // the default waits out a restart
+		RetryWait: 50 * time.Millisecond, // the default waits out a restart
 	})
 	if err != nil {
 		return err
@@ -55,7 +54,7 @@ func runMap(ctx context.Context, node *sluice.Node, t task) error {
 	if err != nil {
 		return err
 	}
-	defer w.Abort() //nolint:errcheck // does nothing after Commit
+	defer w.Abort() // does nothing after Commit
 	err = sum.Write(ctx, w, func(yield func(string, int) error) error {
 		words := bufio.NewScanner(file)
 		for words.Split(bufio.ScanWords); words.Scan(); {

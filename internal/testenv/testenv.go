@@ -63,6 +63,9 @@ func Until(tb testing.TB, what string, reached func() bool) {
 // test on systems that do not tell.
 func Descriptors(tb testing.TB) int {
 	tb.Helper()
+	if r, w, err := os.Pipe(); err == nil { // has the runtime open its poller first
+		_, _ = r.Close(), w.Close()
+	}
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		tb.Skipf("cannot count descriptors: %v", err)
