@@ -21,7 +21,7 @@ import (
 
 func TestEveryFormOfFetch(t *testing.T) {
 	onBothDrivers(t, setup{}, func(t *testing.T, r *rig) {
-		a, b := r.write(5, 0, 512, 0, 20<<10, 3<<20, 1, 0), r.write(1<<32, 7, 0, 9, 0, 0, 0, 0)
+		a, b := r.write(5, 0, 512, 0, 20<<10, 1<<20+5, 1, 0), r.write(1<<32, 7, 0, 9, 0, 0, 0, 0)
 		cached := testenv.Bytes(1, 300<<10)
 		testenv.Must(t, r.layout.WriteFile("rdd_2_3", cached))
 		testenv.Must(t, r.layout.WriteFile("rdd_4_0", nil))
