@@ -11,6 +11,7 @@ import (
 
 const (
 	defaultMaxApps = 100
+	engineTallies  = 1024     // as engine.Stats states
 	otherApps      = "/other" // both protocols refuse a name with a slash
 	yieldAfter     = 5 * time.Minute
 )
@@ -19,8 +20,9 @@ const (
 // evicted, into a few counters that only rise. Traffic is booked once: to its app
 // if that has a place then, and otherwise to the rest.
 type ledger struct {
-	stats  func() engine.Stats
-	places int
+	stats    func() engine.Stats
+	places   int
+	evictsAt int
 
 	mu       sync.Mutex
 	accounts map[string]*account // the apps that the engine remembers, and those in placed
@@ -39,7 +41,7 @@ type account struct {
 }
 
 func newLedger(stats func() engine.Stats, maxApps int) *ledger {
-	return &ledger{stats: stats, places: cmp.Or(maxApps, defaultMaxApps)}
+	return &ledger{stats: stats, places: cmp.Or(maxApps, defaultMaxApps), evictsAt: engineTallies}
 }
 
 func (l *ledger) snapshot() engineSnapshot {
@@ -48,10 +50,13 @@ func (l *ledger) snapshot() engineSnapshot {
 	s := engineSnapshot{Stats: l.stats()}
 	l.book(s.Apps, time.Now())
 
-	// Tallies can come and go between two snapshots. Their traffic is what the total
-	// has above the books; the earlier total, as the latest runs ahead of the tallies.
-	unseen := engine.Traffic{Blocks: max(l.sent.Blocks-l.booked.Blocks, 0), Bytes: max(l.sent.Bytes-l.booked.Bytes, 0)}
-	l.other, l.booked, l.sent = plus(l.other, unseen), plus(l.booked, unseen), s.Sent.Total()
+	// Once the engine evicts, tallies can come and go between two snapshots. Their traffic
+	// is what the total has above the books: the earlier total, as the latest runs ahead.
+	if len(s.Apps) >= l.evictsAt {
+		unseen := engine.Traffic{Blocks: max(l.sent.Blocks-l.booked.Blocks, 0), Bytes: max(l.sent.Bytes-l.booked.Bytes, 0)}
+		l.other, l.booked = plus(l.other, unseen), plus(l.booked, unseen)
+	}
+	l.sent = s.Sent.Total()
 
 	s.apps = append(s.apps, engine.Use{Name: otherApps, Traffic: l.other})
 	for _, a := range l.placed {

@@ -79,6 +79,7 @@ func TestAppCountersOnlyRiseAndAddUp(t *testing.T) {
 			places := rapid.SampledFrom([]int{-1, 1, 3}).Draw(t, "places")
 			e, app := &tallies{apps: map[string]int64{}}, rapid.SampledFrom(strings.Split("abcdef", ""))
 			l := newLedger(e.stats, places)
+			l.evictsAt = 0
 			last, truth, rises := map[string]int64{}, map[string]int64{}, int64(0)
 			look := func() {
 				before, now := map[string]int64{otherApps: last[otherApps]}, map[string]int64{}
@@ -115,6 +116,16 @@ func TestAppCountersOnlyRiseAndAddUp(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestTallyThatLagsIsCountedOnce(t *testing.T) {
+	e := &tallies{apps: map[string]int64{}, sent: 10}
+	registry := registryOf(newEngineCollector(e.stats, Options{}))
+	for range 3 {
+		scrape(t, registry)
+	}
+	e.apps["a"] = 10
+	scrape(t, registry).want(t, series{appBytes: 10, appBytes + "{app=a}": 10})
 }
 
 func TestManyAppsUnderConcurrentScrapes(t *testing.T) {
