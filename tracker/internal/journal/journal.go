@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker/internal/state"
@@ -131,12 +132,21 @@ func (j *Journal) Status() (commits uint64, err error) {
 	return j.commits, j.err
 }
 
+const retryPause = time.Second
+
 func (j *Journal) run() {
 	defer close(j.stopped)
-	for range j.wake {
-		j.flush()
+	for open := true; open; j.flush() {
+		// A tracker that is not ready may get no call to prompt another try.
+		var retry <-chan time.Time
+		if _, err := j.Status(); err != nil {
+			retry = time.After(retryPause)
+		}
+		select {
+		case _, open = <-j.wake:
+		case <-retry:
+		}
 	}
-	j.flush()
 	j.next.err = j.err
 	close(j.next.done)
 }

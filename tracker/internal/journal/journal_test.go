@@ -109,6 +109,20 @@ func TestFailedCommitKeepsItsPlace(t *testing.T) {
 	})
 }
 
+func TestFailedCommitIsRetriedUnasked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j, outcome := steered(t, t.TempDir())
+		j.Append(put("a", "1"), 1)
+		outcome <- shuffle.ErrNoSpace
+		outcome <- nil
+		synctest.Wait()
+		if commits, err := j.Status(); commits != 1 || err != nil {
+			t.Errorf("%d commits: %v", commits, err)
+		}
+		testenv.Must(t, j.Close())
+	})
+}
+
 func TestHungDiskBoundsTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		j, outcome := steered(t, t.TempDir())
