@@ -139,10 +139,13 @@ func (l *lab) set(ctx context.Context, shape dataset.Shape) (*dataset.Set, error
 		return nil, err
 	}
 	l.sets[shape] = set
-	return set, errors.Join(l.linkForSpark(set), l.handOver(l.root), l.flush())
+	if err := l.linkForSpark(ctx, set); err != nil {
+		return nil, err
+	}
+	return set, errors.Join(l.handOver(l.root), l.flush())
 }
 
-func (l *lab) linkForSpark(set *dataset.Set) error {
+func (l *lab) linkForSpark(ctx context.Context, set *dataset.Set) error {
 	var index []byte
 	for p := range set.Partitions + 1 {
 		index = binary.BigEndian.AppendUint64(index, uint64(set.Offset(p)))
@@ -150,7 +153,7 @@ func (l *lab) linkForSpark(set *dataset.Set) error {
 	for m, source := range l.dataFiles(set) {
 		dataName, indexName := sparkclient.MapFiles(set.ID.Shuffle, int64(m))
 		data := l.layout().Path(dataName)
-		err := errors.Join(l.layout().WriteFile(indexName, index), os.MkdirAll(filepath.Dir(data), 0o755), os.Link(source, data))
+		err := errors.Join(ctx.Err(), l.layout().WriteFile(indexName, index), os.MkdirAll(filepath.Dir(data), 0o755), os.Link(source, data))
 		if err != nil {
 			return err
 		}

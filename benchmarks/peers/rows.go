@@ -176,7 +176,7 @@ func outputsRow() (r row) {
 	r.peers = slices.Concat(bothProtocols, sparkServices)
 	r.cases = []workload{{name: "1KiB", shape: dataset.Shape{Maps: 30_000, Partitions: 8, Size: kib},
 		settings: []setting{{connections: 2, reducers: 2}, {connections: 4, reducers: 4}}}}
-	r.descriptors, r.checksums = 4096, true
+	r.descriptors, r.checksums, r.maxRounds = 4096, true, 3
 	r.Goals = each(report.Goal{Metric: report.Rate, Against: sparkServices, AtLeast: 2.5}, r.cases, bothProtocols...)
 	return r
 }

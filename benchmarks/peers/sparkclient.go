@@ -39,12 +39,20 @@ func dialSpark(ctx context.Context, t target, connections int) (*sparkReader, er
 	for m := range t.set.Maps {
 		r.maps = append(r.maps, int64(m))
 	}
+	// Each fetches a block at once, since a server may drop one that has never spoken.
+	first := &spark.FetchBlocks{
+		App: dataset.App, Executor: executor, Shuffle: int32(t.set.ID.Shuffle),
+		Maps: []int64{0}, Counts: []int32{1}, Partitions: []int32{0},
+	}
 	for range connections {
 		conn, err := t.dialSpark(ctx)
+		if err == nil {
+			r.conns = append(r.conns, conn)
+			err = conn.Fetch(ctx, first, func(sparkclient.Part) error { return nil })
+		}
 		if err != nil {
 			return nil, errors.Join(err, r.Close())
 		}
-		r.conns = append(r.conns, conn)
 	}
 	return r, nil
 }
