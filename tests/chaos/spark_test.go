@@ -40,12 +40,17 @@ func (r *run) registerSpark(s *server) {
 // but a failure message makes it compute an executor's outputs again.
 func (r *run) readSpark(n int) {
 	for rng := r.random(sparkStream, n); r.going(); {
-		switch err := r.fetchAsSpark(rng); {
+		at := r.services[rng.IntN(serviceCount)]
+		err := r.fetchAsSpark(rng, at)
+		for retries := 3; retries > 0 && closed(err); retries-- {
+			r.pause(retryWait)
+			err = r.fetchAsSpark(rng, at)
+		}
+		switch {
 		case err == nil:
 			r.exact.add(sparkWay)
-		case shuffle.KindOf(err) == shuffle.ErrUnavailable && !errors.Is(err, context.DeadlineExceeded):
+		case closed(err):
 			r.failed.add("closed on Spark's protocol")
-			r.pause(retryWait)
 		default:
 			r.fail("on Spark's protocol: %v", err)
 		}
@@ -53,10 +58,14 @@ func (r *run) readSpark(n int) {
 	}
 }
 
-func (r *run) fetchAsSpark(rng *rand.Rand) error {
+func closed(err error) bool {
+	return shuffle.KindOf(err) == shuffle.ErrUnavailable && !errors.Is(err, context.DeadlineExceeded)
+}
+
+func (r *run) fetchAsSpark(rng *rand.Rand, at *server) error {
 	ctx, cancel := context.WithTimeout(r.t.Context(), hang)
 	defer cancel()
-	conn, err := sparkclient.Dial(ctx, r.services[rng.IntN(serviceCount)].sparkProxy.Addr(), sparkOptions(rng.IntN(3)))
+	conn, err := sparkclient.Dial(ctx, at.sparkProxy.Addr(), sparkOptions(rng.IntN(3)))
 	if err != nil {
 		return err
 	}

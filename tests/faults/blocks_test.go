@@ -43,6 +43,9 @@ func TestAPromisedBlockThatIsNotThereIsAnError(t *testing.T) {
 }
 
 func TestTenRecordsAmongTwoMillionBlocksAllArrive(t *testing.T) {
+	if testenv.Race {
+		t.Skip("too slow under the race detector")
+	}
 	const maps, partitions = 1000, 2001
 	onBothDrivers(t, func(t *testing.T, server sluice.Options) {
 		coarse := server.Engine.Portable
@@ -88,7 +91,7 @@ func TestABlockLargerThanEveryLimitArrives(t *testing.T) {
 			Budget:  shuffle.NewBudget(piece),
 			Fetcher: fetcher.Options{MaxBytesPerAddress: piece, MaxBlocksPerAddress: 1, MaxRequestsPerAddress: 1},
 		})
-		c.fill(c.server, 2, small, 7*piece+1, small)
+		c.fill(c.server, 2, small, large, small)
 		var readers sync.WaitGroup
 		for range 2 {
 			readers.Go(func() {
@@ -170,9 +173,13 @@ func TestManySmallFetchesShareFewConnections(t *testing.T) {
 		c := newCluster(t, server, sluice.Options{})
 		c.fill(c.server, 2, 10, 20)
 		var readers sync.WaitGroup
+		each := 100
+		if testing.Short() {
+			each = 10
+		}
 		for range 200 {
 			readers.Go(func() {
-				for i := range 100 {
+				for i := range each {
 					if err := c.read(c.reader, sluice.Partition(i%2), sluice.ReadOptions{}); err != nil {
 						t.Error(err)
 					}
@@ -181,7 +188,7 @@ func TestManySmallFetchesShareFewConnections(t *testing.T) {
 		}
 		readers.Wait()
 		// Two for blocks, and one for the tracker.
-		if accepted, reads := c.server.Engine().Stats().Accepted, c.reader.Fetcher().Stats().Reads; accepted > 3 || reads != 20000 {
+		if accepted, reads := c.server.Engine().Stats().Accepted, c.reader.Fetcher().Stats().Reads; accepted > 3 || reads != int64(200*each) {
 			t.Errorf("%d connections for %d reads", accepted, reads)
 		}
 	})
