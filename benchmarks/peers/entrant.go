@@ -17,8 +17,10 @@ import (
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/report"
 )
 
-// hangTimeout is how long past its planned time a run may take.
-const hangTimeout = 3 * time.Minute
+const (
+	hangTimeout = 3 * time.Minute // that a run may take past its planned time
+	longRead    = 10_000          // blocks
+)
 
 // A session is a client with its connections. Each turn has a new one, so that the
 // luck of which thread gets which connection shows in the spread.
@@ -178,9 +180,12 @@ func (e *entrant) measure(ctx context.Context, s setting, duration time.Duration
 			sample, err = e.coldPass(ctx, client, e.plan(s, 0))
 			return err
 		}
-		// Untimed, to open the connections and grow their buffers.
-		if _, err := client.run(ctx, e.plan(s, duration/10)); err != nil {
-			return err
+		// Untimed, to open the connections and grow their buffers. Beside a long read
+		// that is nothing, and this would double the turn.
+		if e.target.set.Maps < longRead {
+			if _, err := client.run(ctx, e.plan(s, duration/10)); err != nil {
+				return err
+			}
 		}
 		if sample, err = e.timed(ctx, client, e.plan(s, duration)); err != nil || !s.apart {
 			return err
