@@ -9,6 +9,7 @@ package outputs
 import (
 	"cmp"
 	"container/list"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,6 +70,7 @@ type Cache struct {
 
 	mu      sync.RWMutex
 	entries map[Key]*entry
+	most    int       // that entries has held
 	order   list.List // of *entry, oldest first
 	files   list.List // of *File that the cache holds a reference to, oldest first
 	bytes   int64
@@ -195,6 +197,10 @@ func (c *Cache) insertLocked(e *entry) {
 		}
 	}
 	c.entries[e.key], e.place = e, c.order.PushBack(e)
+	// A map never shrinks, and the room of many small entries would outlast them.
+	if c.most = max(c.most, len(c.entries)); len(c.entries) < c.most/4 {
+		c.entries, c.most = maps.Collect(maps.All(c.entries)), len(c.entries)
+	}
 }
 
 func (c *Cache) dropLocked(e *entry) {

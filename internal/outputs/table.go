@@ -56,7 +56,8 @@ func newTable(x *shuffle.Index) Table {
 	return t
 }
 
-// Block returns where a partition lies. The offset of an empty one means nothing.
+// Block returns where a partition lies. If the blocks lie back to back from the
+// start of the file, as Spark's do, an empty one too has its true offset.
 func (t *Table) Block(p int) shuffle.Extent {
 	if t.extents != nil {
 		return t.extents[p]
