@@ -276,7 +276,7 @@ func TestRealMemoryStaysWithinTheIndexCache(t *testing.T) {
 			}
 		}
 		grown, cache := liveHeap()-before, node.Engine().Stats().Cache
-		if t.Logf("%d bytes for %+v", grown, cache); grown > limit+limit/4 || cache.Bytes < limit/2 || cache.Loads < int64(tiny) {
+		if t.Logf("%d bytes for %+v", grown, cache); grown > limit+limit/8 || cache.Bytes < limit/2 || cache.Loads < int64(tiny) {
 			t.Errorf("the cache should be full, and the heap within its limit")
 		}
 	}
