@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package profiled, once imported, has a program write a CPU profile to the file
+// Package profiled has a program that includes it write a CPU profile to the file
 // server.pprof from one SIGUSR1 to the next, and print "profiled" after each.
 package profiled
 
