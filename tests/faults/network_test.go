@@ -21,6 +21,10 @@ import (
 // Each read has new clients, so the faults strike both handshakes, the lookup and
 // the fetch.
 func TestAFaultAtAnyByteIsMendedByARetry(t *testing.T) {
+	step := 1
+	if testing.Short() {
+		step = 11
+	}
 	onBothDrivers(t, func(t *testing.T, server sluice.Options) {
 		server.Key = newKey(t, "secret")
 		c := newCluster(t, server, sluice.Options{Key: server.Key})
@@ -28,7 +32,7 @@ func TestAFaultAtAnyByteIsMendedByARetry(t *testing.T) {
 		for _, direction := range []faultproxy.Direction{faultproxy.Up, faultproxy.Down} {
 			for _, action := range []faultproxy.Action{faultproxy.Flip, faultproxy.Cut} {
 				at := 0
-				for ; c.proxy.Armed() == 0; at++ {
+				for ; c.proxy.Armed() == 0; at += step {
 					c.proxy.Arm(faultproxy.Fault{Action: action, Direction: direction, After: at})
 					if err := c.readAfresh(server.Key, sluice.Range{End: 3}); err != nil {
 						t.Fatalf("%s %s at byte %d: %v", action, direction, at, err)

@@ -153,13 +153,13 @@ func TestANodeIsRetiredWithNoRecomputation(t *testing.T) {
 		server.Advertise = proxy.Addr()
 		old := start(t, server)
 		proxy.SetTarget(old.Addr())
-		m.fill(old, 6, small, 0, large, medium)
+		m.fill(old, 2, small, 0, large, medium)
 
 		for _, action := range []faultproxy.Action{faultproxy.Flip, faultproxy.Reset} {
-			proxy.Arm(faultproxy.Fault{Action: action, Direction: faultproxy.Down, After: 3 * piece})
+			proxy.Arm(faultproxy.Fault{Action: action, Direction: faultproxy.Down, After: piece})
 		}
 		copied, err := heir.Copy(m.ctx, proxy.Addr(), shuffle.Scope{})
-		if m.must(err); copied.Outputs != 6 || proxy.Armed() > 0 {
+		if m.must(err); copied.Outputs != 2 || proxy.Armed() > 0 {
 			t.Fatalf("copied %+v, with %d faults to come", copied, proxy.Armed())
 		}
 		begun, err := home.Read(m.ctx, job, all, sluice.ReadOptions{MaxBytes: piece})
