@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -135,10 +136,13 @@ func (c *conn) fail(err error) {
 func (c *conn) settle() {
 	if len(c.answered) > 0 {
 		c.peer.mu.Lock()
-		defer c.peer.mu.Unlock()
 		if c.settleLocked() {
 			c.peer.pumpLocked()
 		}
+		c.peer.mu.Unlock()
+		// The consumers go first, while the bytes are in the processor's cache, and
+		// give back buffers that are still there when they are filled again.
+		runtime.Gosched()
 	}
 }
 

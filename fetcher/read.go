@@ -71,6 +71,7 @@ func (f *Fetcher) start(ctx context.Context, request Request, mode mode) (*Read,
 		r.flight = new(gauge)
 	}
 	r.inbox.wake = make(chan struct{}, 1)
+	r.inbox.spans, r.inbox.spare, r.arrived.items = r.list(), r.list(), r.list()
 	r.metrics = Metrics{Shuffle: request.Shuffle, Partitions: request.Partitions, Started: time.Now()}
 	if err := r.room.open(ctx, &request.ReadOptions); err != nil {
 		return nil, err
@@ -94,6 +95,9 @@ func (f *Fetcher) start(ctx context.Context, request Request, mode mode) (*Read,
 	r.room.mayGrow()
 	return r, nil
 }
+
+// list returns an empty list with room for a usual batch of spans.
+func (r *Read) list() []*span { return make([]*span, 0, min(len(r.sources), 256)) }
 
 // unlock releases the lock, and then runs the callbacks that are due.
 func (r *Read) unlock() {

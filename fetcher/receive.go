@@ -113,6 +113,12 @@ func (c *conn) receiveData(r *request, body []byte) error {
 		failure, err = errNoChecksums, c.skip(d.Payload)
 	case read.sink != nil:
 		failure, err = read.sink.receive(s, &c.stream, check)
+	case check && len(d.Blocks) == 1 && d.Payload >= largeBytes:
+		var sum uint32
+		s.buf = bufpool.Get(d.Payload)
+		if sum, err = c.readSummed(s.buf.B); sum != s.blocks[0].Checksum {
+			failure = errMismatch
+		}
 	default:
 		s.buf = bufpool.Get(d.Payload)
 		if err = c.readFull(s.buf.B); err == nil && check && !s.intact(s.buf.B) {
@@ -122,6 +128,9 @@ func (c *conn) receiveData(r *request, body []byte) error {
 	if err == nil {
 		c.worked = true
 		c.answer(r, d.Span, failure)
+		if c.direct {
+			c.settle() // so that its buffer can be the next one's too
+		}
 	}
 	return err
 }

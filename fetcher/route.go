@@ -72,7 +72,10 @@ func (r *Read) location(s *span) *shuffle.Location {
 func (r *Read) laneTo(addr string) *lane {
 	if r.lastLane == nil || r.lastLane.peer.addr != addr {
 		if r.lanes[addr] == nil {
-			r.lanes[addr] = &lane{read: r, peer: r.fetcher.acquire(addr)}
+			l := &lane{read: r, peer: r.fetcher.acquire(addr)}
+			if r.lanes[addr] = l; len(r.lanes) == 1 {
+				l.staged, l.queue.items = r.list(), r.list()
+			}
 		}
 		r.lastLane = r.lanes[addr]
 	}

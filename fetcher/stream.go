@@ -2,6 +2,7 @@ package fetcher
 
 import (
 	"errors"
+	"hash/crc32"
 	"net"
 	"os"
 	"time"
@@ -12,10 +13,11 @@ import (
 )
 
 const (
-	stageBytes = 256 << 10 // holds the longest frame that answers a fetch
-	// directBytes or more of a payload are read straight into their buffer. The
-	// frame after such a one is read with as little of its own payload as can be.
-	directBytes = 64 << 10
+	stageBytes  = 256 << 10 // holds the longest frame that answers a fetch
+	directBytes = 64 << 10  // or more of a payload are read straight into their buffer
+	// The frame after a payload of largeBytes is read with as little of its own
+	// payload as can be, so that none of that is copied twice.
+	largeBytes  = 128 << 10
 	frameBytes  = 256
 	idleTimeout = time.Minute // half of a server's, so that the client closes first
 	timeoutTick = 4           // looks at the clock in each timeout
@@ -142,7 +144,7 @@ func (s *stream) frame() (wire.Header, []byte, error) {
 }
 
 func (s *stream) readFull(p []byte) error {
-	s.direct = len(p) >= 2*directBytes
+	s.direct = len(p) >= largeBytes
 	for {
 		if p = p[copy(p, s.take(min(len(p), len(s.staged)))):]; len(p) == 0 {
 			return nil
@@ -160,6 +162,20 @@ func (s *stream) readFull(p []byte) error {
 		p = p[n:]
 	}
 }
+
+// readSummed is readFull for a large payload. It sums each part as it comes,
+// while that is still in the processor's cache.
+func (s *stream) readSummed(p []byte) (sum uint32, err error) {
+	s.direct = true
+	for n := copy(p, s.take(min(len(p), len(s.staged)))); err == nil; n, err = s.read(p) {
+		if sum, p = crc32.Update(sum, castagnoli, p[:n]), p[n:]; len(p) == 0 {
+			break
+		}
+	}
+	return sum, err
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (s *stream) skip(n int) error {
 	for s.direct = false; n > 0; n -= len(s.take(min(n, len(s.staged)))) {

@@ -66,7 +66,7 @@ type Cache struct {
 	stop     chan struct{}
 	wg       sync.WaitGroup
 
-	open, kept, loads, reopens atomic.Int64
+	open, kept, windows, loads, reopens atomic.Int64
 
 	mu      sync.RWMutex
 	entries map[Key]*entry

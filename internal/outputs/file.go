@@ -29,10 +29,12 @@ type File struct {
 	cache   *Cache
 	opened  time.Duration
 	place   *list.Element // in Cache.files
+	window  window
 }
 
 func (c *Cache) newFile(e *entry, h handle, now time.Duration) *File {
 	f := &File{Table: &e.Table, handle: h, entry: e, cache: c, opened: now}
+	f.window.credit = firstCredit
 	f.refs.Store(1)
 	f.checked.Store(int64(now))
 	c.open.Add(1)
@@ -68,6 +70,7 @@ func (f *File) release(mayWait bool) {
 
 func (f *File) finish() {
 	f.close()
+	f.dropWindow()
 	f.cache.open.Add(-1)
 }
 
@@ -76,7 +79,7 @@ func (f *File) Disk() string { return f.entry.disk }
 
 // ReadNow fills p from memory, and reports whether it could.
 func (f *File) ReadNow(p []byte, offset int64) bool {
-	return f.entry.access != accessBlind && f.readNow(p, offset, f.entry.access == accessProbe)
+	return f.entry.access != accessBlind && f.readSome(p, offset, f.entry.access == accessProbe) == len(p)
 }
 
 // Resident reports whether the extent seems to be in memory. It samples one
@@ -90,7 +93,7 @@ func (f *File) Resident(e shuffle.Extent) bool {
 	}
 	var b [1]byte
 	for done := int64(0); done < e.Length; done += stride {
-		if !f.readNow(b[:], e.Offset+done+min(stride, e.Length-done)/2, true) {
+		if f.readSome(b[:], e.Offset+done+min(stride, e.Length-done)/2, true) == 0 {
 			return false
 		}
 	}

@@ -100,13 +100,16 @@ func (h handle) preadv2(p []byte, offset int64, flags uintptr) (int, unix.Errno)
 	return int(n), errno
 }
 
-func (h handle) readNow(p []byte, offset int64, noWait bool) bool {
+// readSome returns how much of p it could fill from memory.
+func (h handle) readSome(p []byte, offset int64, noWait bool) int {
 	var flags uintptr
 	if noWait {
 		flags = unix.RWF_NOWAIT
 	}
-	n, errno := h.preadv2(p, offset, flags)
-	return errno == 0 && n == len(p)
+	if n, errno := h.preadv2(p, offset, flags); errno == 0 {
+		return n
+	}
+	return 0
 }
 
 func (h handle) readFull(p []byte, offset int64) error {

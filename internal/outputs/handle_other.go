@@ -33,7 +33,7 @@ func (h handle) present(path string, want identity) bool {
 
 func (h handle) close()                           { _ = h.file.Close() }
 func (h handle) probe() access                    { return accessBlind }
-func (h handle) readNow([]byte, int64, bool) bool { return false }
+func (h handle) readSome([]byte, int64, bool) int { return 0 }
 
 func (h handle) readFull(p []byte, offset int64) error {
 	if n, err := h.file.ReadAt(p, offset); n < len(p) {

@@ -1,6 +1,7 @@
 package outputs
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -57,6 +58,30 @@ func TestATableSaysWhatItsIndexDid(t *testing.T) {
 		if cut.Blocks == 0 || at != cut.Offset+cut.Length {
 			t.Fatalf("seed %d: %+v", seed, cut)
 		}
+	}
+}
+
+func TestSmallBlocksAreTheSameThroughAWindow(t *testing.T) {
+	files, id := testfiles.New(t), shuffle.ID{App: "a"}.Output(0, 0)
+	if !testenv.LoopsRead(t, files.Dir) {
+		t.Skip("this file system does not tell what is in memory")
+	}
+	data, c := files.Add(id, 5*windowBytes+100).Blocks[0], New(0, 0)
+	f, err := c.Load(t.Context(), &Want{Key: Key{Owner: NativeOwner("a")}}, "", func(ctx context.Context) (*os.File, *shuffle.Index, error) { return files.Open(ctx, id) })
+	testenv.Must(t, err)
+	rng := rand.New(rand.NewPCG(1, 0))
+	for range 20 {
+		for offset := rng.IntN(len(data)); offset < len(data)+1000; offset += rng.IntN(900) {
+			p := make([]byte, 1+rng.IntN(windowedBlock))
+			if ok := f.ReadNearby(p, int64(offset)); ok != (offset+len(p) <= len(data)) || ok && !bytes.HasPrefix(data[offset:], p) {
+				t.Fatalf("%d bytes at %d: %v", len(p), offset, ok)
+			}
+		}
+	}
+	used := c.windows.Load()
+	f.Release()
+	if c.Close(); used != 1 || c.windows.Load() != 0 {
+		t.Errorf("%d windows, and %d after closing", used, c.windows.Load())
 	}
 }
 

@@ -13,6 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// unsentBytes bounds what waits in a socket without having been sent. It leaves
+// TCP's window alone, and keeps a small answer from queueing behind megabytes.
+const unsentBytes = 512 << 10
+
 // A loop runs the turns of many plain sockets on one goroutine.
 type loop struct {
 	server  *Server
@@ -94,6 +98,7 @@ func (l *loop) adopt(c *Conn, socket net.Conn) bool {
 	if !ok {
 		return false
 	}
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
 	p := &plain{PollAttachment: netpoll.PollAttachment{FD: fd}, loop: l, conn: c, readable: true, writable: true}
 	c.socket = p
 	if !l.mail(func() { l.woken = append(l.woken, p) }) {

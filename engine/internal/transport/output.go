@@ -15,7 +15,7 @@ const (
 	crowdedBatch = 8 << 10
 	// gatherLimit is the largest block that is copied into the batch. Past it,
 	// sendfile costs less than the copy, though it takes a call of its own.
-	gatherLimit = 12 << 10
+	gatherLimit = 32 << 10
 	// warmBytes is how much of a segment is checked, or read ahead, at a time.
 	warmBytes = shuffle.PieceSize
 )

@@ -103,11 +103,11 @@ func (s *Sender[R]) emit(want *outputs.Want, r *R, f *outputs.File, e shuffle.Ex
 		mark := len(c.out.bytes)
 		answer := c.out.extend(len(s.header) + int(e.Length))
 		body := answer[copy(answer, s.header):]
-		if len(body) > 0 && !f.ReadNow(body, e.Offset) {
-			if !warm {
-				c.out.bytes = c.out.bytes[:mark]
-				return false
-			}
+		if !warm && len(body) > 0 && !f.ReadNearby(body, e.Offset) {
+			c.out.bytes = c.out.bytes[:mark]
+			return false
+		}
+		if warm {
 			if err := f.ReadFull(body, e.Offset); err != nil {
 				c.out.bytes = c.out.bytes[:mark]
 				s.handler.Fail(r, err)
