@@ -75,8 +75,11 @@ func (r *Read) readSpan(s *span, want *outputs.Want, d *wire.Data) (err error) {
 		return errNoChecksums
 	}
 	s.buf = bufpool.Get(d.Payload)
-	if err := file.ReadFull(s.buf.B, cut.Offset); err != nil {
-		return err
+	if !file.ReadNearby(s.buf.B, cut.Offset) {
+		file.ReadAhead(cut.Extent)
+		if err := file.ReadFull(s.buf.B, cut.Offset); err != nil {
+			return err
+		}
 	}
 	if check && !s.intact(s.buf.B) {
 		return shuffle.ErrCorrupt.Errorf("piece %d fails its checksum as read from the local disk", s.Piece)

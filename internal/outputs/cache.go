@@ -67,6 +67,7 @@ type Cache struct {
 	wg       sync.WaitGroup
 
 	open, kept, windows, loads, reopens atomic.Int64
+	wary                                atomic.Int32 // ticks for which to ask before reading
 
 	mu      sync.RWMutex
 	entries map[Key]*entry
@@ -80,14 +81,16 @@ type Cache struct {
 
 type entry struct {
 	Table
-	key    Key
-	file   atomic.Pointer[File]
-	used   atomic.Bool
-	access access
-	id     identity
-	path   string
-	disk   string
-	place  *list.Element // nil once dropped
+	key                   Key
+	file                  atomic.Pointer[File]
+	used                  atomic.Bool
+	untold                atomic.Bool  // the kernel does not say what it has of the file
+	aheadEnd, aheadLength atomic.Int64 // of the last ReadAhead
+	access                access
+	id                    identity
+	path                  string
+	disk                  string
+	place                 *list.Element // nil once dropped
 }
 
 func (e *entry) size() int64 {
@@ -163,6 +166,7 @@ func (c *Cache) use(e *entry, want *Want, now time.Duration, mayWait bool) *File
 	c.reopens.Add(1)
 	f := c.newFile(e, h, now)
 	if int(c.kept.Load()) < c.maxFiles {
+		h.readOnlyAsked()
 		c.mu.Lock()
 		c.keepLocked(f)
 		c.mu.Unlock()

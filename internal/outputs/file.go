@@ -77,29 +77,6 @@ func (f *File) finish() {
 // Disk names the disk that the file is on.
 func (f *File) Disk() string { return f.entry.disk }
 
-// ReadNow fills p from memory, and reports whether it could.
-func (f *File) ReadNow(p []byte, offset int64) bool {
-	return f.entry.access != accessBlind && f.readSome(p, offset, f.entry.access == accessProbe) == len(p)
-}
-
-// Resident reports whether the extent seems to be in memory. It samples one
-// byte in each stride with a read that does not wait. Unlike cachestat and
-// mincore, that works on anyone's file, and is not fooled by pages that are
-// still on their way from the disk.
-func (f *File) Resident(e shuffle.Extent) bool {
-	const stride = 256 << 10
-	if f.entry.access != accessProbe {
-		return f.entry.access == accessMemory
-	}
-	var b [1]byte
-	for done := int64(0); done < e.Length; done += stride {
-		if f.readSome(b[:], e.Offset+done+min(stride, e.Length-done)/2, true) == 0 {
-			return false
-		}
-	}
-	return true
-}
-
 // ReadFull fills p, waiting for the disk if need be.
 func (f *File) ReadFull(p []byte, offset int64) error {
 	if len(p) == 0 {

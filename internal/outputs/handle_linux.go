@@ -100,8 +100,22 @@ func (h handle) preadv2(p []byte, offset int64, flags uintptr) (int, unix.Errno)
 	return int(n), errno
 }
 
-// readSome returns how much of p it could fill from memory.
-func (h handle) readSome(p []byte, offset int64, noWait bool) int {
+// readOnlyAsked turns the kernel's own reading ahead off, which would otherwise
+// start within a read on an event loop.
+func (h handle) readOnlyAsked() { _ = unix.Fadvise(h.fd, 0, 0, unix.FADV_RANDOM) }
+
+// missing reports whether a page of the extent is neither in memory nor on its way.
+func (h handle) missing(e shuffle.Extent, id identity) (missing, told bool) {
+	var stat unix.Cachestat_t
+	length, page := min(e.Length, id.size-e.Offset), int64(os.Getpagesize())
+	if length <= 0 {
+		return false, true
+	}
+	err := unix.Cachestat(uint(h.fd), &unix.CachestatRange{Off: uint64(e.Offset), Len: uint64(length)}, &stat, 0)
+	return err == nil && int64(stat.Cache) <= (e.Offset+length-1)/page-e.Offset/page, err == nil
+}
+
+func (h handle) readNow(p []byte, offset int64, noWait bool) int {
 	var flags uintptr
 	if noWait {
 		flags = unix.RWF_NOWAIT

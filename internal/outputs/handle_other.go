@@ -31,9 +31,12 @@ func (h handle) present(path string, want identity) bool {
 	return err == nil && os.SameFile(info, want.info) && info.Size() == want.info.Size() && info.ModTime().Equal(want.info.ModTime())
 }
 
-func (h handle) close()                           { _ = h.file.Close() }
-func (h handle) probe() access                    { return accessBlind }
-func (h handle) readSome([]byte, int64, bool) int { return 0 }
+func (h handle) close()                          { _ = h.file.Close() }
+func (h handle) probe() access                   { return accessBlind }
+func (h handle) readNow([]byte, int64, bool) int { return 0 }
+func (h handle) readOnlyAsked()                  {}
+
+func (h handle) missing(shuffle.Extent, identity) (missing, told bool) { return false, false }
 
 func (h handle) readFull(p []byte, offset int64) error {
 	if n, err := h.file.ReadAt(p, offset); n < len(p) {

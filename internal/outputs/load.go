@@ -97,6 +97,7 @@ func (e *entry) describe(file *os.File, index *shuffle.Index) (h handle, err err
 			return h, shuffle.ErrIO.Errorf("%w", err)
 		}
 		e.path, e.access = file.Name(), h.probe()
+		h.readOnlyAsked()
 	}
 	if size < e.end {
 		return h, shuffle.ErrCorrupt.Errorf("the data file has %d bytes, and its index needs %d", size, e.end)

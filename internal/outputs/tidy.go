@@ -12,6 +12,9 @@ func (c *Cache) tidy() {
 			return
 		case <-tick.C:
 		}
+		if ticks := c.wary.Load(); ticks > 0 {
+			c.wary.CompareAndSwap(ticks, ticks-1)
+		}
 		now := c.Now()
 		c.mu.Lock()
 		c.closeFilesLocked(func(f *File) bool { return now-f.opened >= fileLife })

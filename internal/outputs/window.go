@@ -66,7 +66,7 @@ func (f *File) fillWindow(start int64) bool {
 		}
 		w.buf = bufpool.Get(windowBytes)
 	}
-	w.start, w.length = start, f.readSome(w.buf.B, start, f.entry.access == accessProbe)
+	w.start, w.length = start, f.readSome(w.buf.B, start)
 	return true
 }
 

@@ -18,9 +18,6 @@ const (
 	maxPending    = 4096 // requests of one connection that wait for disks
 	crowdedActive = 4
 	jobCost       = 384
-	// readAhead is the least that a cold read asks of the disk. The next
-	// partitions lie there, and other reducers are about to want them.
-	readAhead = 256 << 10
 )
 
 // cold is the part of a Sender that holds the requests that wait for disks.
@@ -131,8 +128,8 @@ func (j *job[R]) begin() {
 	if j.err == nil {
 		j.extent, j.err = handler.Locate(&j.request, j.file.Table)
 	}
-	if j.err == nil && j.extent.Length > 0 && !j.file.Resident(j.first()) {
-		j.file.Prefetch(shuffle.Extent{Offset: j.extent.Offset, Length: max(j.first().Length, readAhead)})
+	if j.err == nil {
+		j.file.ReadAhead(j.first())
 	}
 }
 

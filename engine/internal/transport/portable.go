@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +32,8 @@ type portable struct {
 	woken    chan struct{}
 	waited   bool // in this turn, for the socket
 	nextTick time.Time
+	writing  atomic.Bool
+	stalled  *time.Timer // runs during a write
 
 	mu      sync.Mutex
 	reading bool
@@ -39,6 +42,8 @@ type portable struct {
 func (s *Server) runPortable(c *Conn, socket net.Conn) {
 	p := &portable{c: c, raw: socket, conn: socket, woken: make(chan struct{}, 1)}
 	c.socket, c.copying = p, true
+	p.stalled = time.AfterFunc(time.Hour, p.checkStall)
+	p.stalled.Stop()
 	go p.run()
 }
 
@@ -159,7 +164,21 @@ func (p *portable) write(b []byte, _ bool) (int, error) {
 	}
 	c.account(cap(c.in.bytes) + cap(c.out.bytes) + cap(c.out.copied))
 	_ = p.conn.SetWriteDeadline(time.Now().Add(timeout))
+	p.writing.Store(true)
+	p.stalled.Reset(crowdedTimeout)
+	defer func() { p.writing.Store(false); p.stalled.Stop() }()
 	return p.conn.Write(b[:min(len(b), 2*batchBytes)])
+}
+
+// checkStall ends a write that has waited for long, once the server is crowded.
+func (p *portable) checkStall() {
+	switch {
+	case !p.writing.Load():
+	case p.c.server.crowded():
+		p.close()
+	default:
+		p.stalled.Reset(crowdedTimeout)
+	}
 }
 
 func (p *portable) sendFile(*outputs.File, shuffle.Extent) (int, Path, error) {

@@ -20,8 +20,11 @@ const (
 const (
 	quantum      = 512 << 10        // bytes that a connection may move in one turn
 	stallTimeout = 30 * time.Second // of silence within a message
-	lingerTime   = time.Second
-	drainPause   = 500 * time.Millisecond // that a shutdown waits for a Busy session
+	// crowdedTimeout replaces the others for a connection that holds memory in a
+	// crowded server. It is below the 15 s for which other clients retry.
+	crowdedTimeout = 10 * time.Second
+	lingerTime     = time.Second
+	drainPause     = 500 * time.Millisecond // that a shutdown waits for a Busy session
 )
 
 // turn does what can be done now, up to a quantum.
@@ -158,7 +161,10 @@ func (c *Conn) linger() (int, error) {
 // has run out of time.
 func (c *Conn) tick(now time.Duration) outcome {
 	c.now = now
-	s, silent := c.server, now-c.moved
+	s, silent, patience := c.server, now-c.moved, c.server.IdleTimeout
+	if s.crowded() && !c.out.warming {
+		patience = min(patience, crowdedTimeout)
+	}
 	var err error
 	switch {
 	case c.state == stateLingering:
@@ -168,9 +174,9 @@ func (c *Conn) tick(now time.Duration) outcome {
 			return outcomeClose // a port check
 		}
 		err = shuffle.ErrUnauthorized.Errorf("no handshake within %v", s.HandshakeTimeout)
-	case !c.out.empty() && silent > s.IdleTimeout:
-		err = shuffle.ErrUnavailable.Errorf("no byte of an answer could be sent for %v", s.IdleTimeout)
-	case c.out.empty() && len(c.in.bytes) > 0 && c.in.need > 0 && silent > min(stallTimeout, s.IdleTimeout):
+	case !c.out.empty() && silent > patience:
+		err = shuffle.ErrUnavailable.Errorf("no byte of an answer could be sent for %v", patience)
+	case c.out.empty() && len(c.in.bytes) > 0 && c.in.need > 0 && silent > min(stallTimeout, patience):
 		err = shuffle.ErrUnavailable.Errorf("the peer fell silent within a message")
 	case c.waiting() == 0 && silent > s.IdleTimeout:
 		return outcomeClose
