@@ -9,8 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/fetcher"
@@ -31,6 +29,9 @@ type Node struct {
 	registry  *tracker.Registry
 	tracker   *tracker.Client
 
+	mu        sync.Mutex
+	uncleared map[ID][]string // the addresses that a Remove could not reach
+
 	closers []func() error // in the order of opening
 	closing sync.Once
 	closed  error
@@ -46,7 +47,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 			return nil, shuffle.ErrUnavailable.Errorf("%w", err)
 		}
 	}
-	n := &Node{addr: reachable(listener.Addr()), budget: options.Budget, unchecked: options.Fetcher.SkipChecksums}
+	n := &Node{addr: reachable(listener.Addr()), budget: options.Budget, uncleared: map[ID][]string{}, unchecked: options.Fetcher.SkipChecksums}
 	n.location = shuffle.Location{Executor: cmp.Or(options.Executor, n.addr), Addr: cmp.Or(options.Advertise, n.addr), Service: options.Service}
 	if err := n.start(ctx, &options, listener); err != nil {
 		_, _ = listener.Close(), n.Close()
@@ -142,31 +143,6 @@ func (n *Node) Fetcher() *fetcher.Fetcher { return n.fetcher }
 // before the maps run; a second call fails with [shuffle.ErrExists].
 func (n *Node) Register(ctx context.Context, id ID, maps, partitions int) error {
 	return n.tracker.Register(ctx, id, maps, partitions)
-}
-
-// Remove deletes a shuffle from the tracker, from this node, and from every node
-// that the tracker knows to hold an output of it. If one is out of reach, it
-// clears the others and reports that one.
-func (n *Node) Remove(ctx context.Context, id ID) error {
-	addrs, err := n.tracker.Addresses(ctx, id)
-	if err != nil && !errors.Is(err, shuffle.ErrRemoved) && !errors.Is(err, shuffle.ErrNotRegistered) {
-		return err
-	}
-	if err := n.tracker.RemoveShuffle(ctx, id); err != nil {
-		return err
-	}
-	scope, failures := shuffle.ShuffleScope(id), make([]error, len(addrs))
-	var group errgroup.Group
-	group.SetLimit(64)
-	for i, addr := range addrs {
-		if addr != n.location.Addr || n.location.Service {
-			group.Go(func() error { _, failures[i] = n.fetcher.Remove(ctx, addr, scope); return nil })
-		}
-	}
-	_, err = n.store.Remove(ctx, scope)
-	n.engine.Forget(scope)
-	n.fetcher.Forget(scope)
-	return errors.Join(append(failures, err, group.Wait())...)
 }
 
 // Shutdown lets the transfers that others have under way finish, until ctx ends,

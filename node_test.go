@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -150,6 +152,49 @@ func TestACopyOutlivesItsNode(t *testing.T) {
 	_, err = read(ctx, t, driver, 3, sluice.ReadOptions{ReportLost: true})
 	if missing, _ := driver.Tracker().Missing(ctx, id); !errors.Is(err, shuffle.ErrLost) || len(missing) == 0 {
 		t.Errorf("%v; the tracker misses %v", err, missing)
+	}
+}
+
+func TestARemovalThatMissedANodeCanBeRepeated(t *testing.T) {
+	var cut atomic.Bool
+	ctx, driver := testenv.Context(t), start(t, sluice.Options{Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if cut.Load() {
+			return nil, errors.New("no route")
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}})
+	worker := start(t, sluice.Options{Tracker: driver.Addr()})
+	must(t, driver.Register(ctx, id, 1, 3))
+	write(t, worker, 0)
+	cut.Store(true)
+	for range 2 {
+		if err := driver.Remove(ctx, id); !errors.Is(err, shuffle.ErrUnavailable) {
+			t.Errorf("got %v", err)
+		}
+	}
+	cut.Store(false)
+	must(t, driver.Remove(ctx, id))
+	if _, _, err := worker.Store().Open(ctx, id.Output(0, 0)); !errors.Is(err, shuffle.ErrRemoved) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestANodeWithOneAppsKeyIsBelievedAboutNoOther(t *testing.T) {
+	ctx, other := testenv.Context(t), sluice.ID{App: "other"}
+	secret, err := shuffle.ParseKey("secret")
+	must(t, err)
+	key, err := secret.ForApp(id.App)
+	must(t, err)
+	host := start(t, sluice.Options{Key: key})
+	client := start(t, sluice.Options{Key: secret, Tracker: host.Addr()})
+	_, removal := client.Fetcher().Remove(ctx, host.Addr(), shuffle.ShuffleScope(other))
+	for _, err := range []error{removal, client.Register(ctx, other, 1, 1)} {
+		if !errors.Is(err, shuffle.ErrUnauthorized) {
+			t.Errorf("got %v", err)
+		}
+	}
+	if refused := host.Engine().Stats().Errors[shuffle.ErrUnauthorized]; refused != 0 {
+		t.Errorf("the node was asked, and left to refuse, %d times", refused)
 	}
 }
 

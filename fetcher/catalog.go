@@ -17,7 +17,7 @@ func (f *Fetcher) List(ctx context.Context, addr string, scope shuffle.Scope) it
 		const page = 2000
 		for request := (wire.List{Scope: scope, Limit: page}); ; {
 			var reply wire.Listing
-			if err := f.call(ctx, addr, wire.KindList, &request, &reply); err != nil {
+			if err := f.call(ctx, addr, scope, wire.KindList, &request, &reply); err != nil {
 				yield(shuffle.OutputInfo{}, err)
 				return
 			}
@@ -41,7 +41,7 @@ func (f *Fetcher) Describe(ctx context.Context, addr string, id shuffle.OutputID
 	var index shuffle.Index
 	for page, more := 0, true; more; page++ {
 		var reply wire.Description
-		if err := f.call(ctx, addr, wire.KindDescribe, &wire.Describe{Output: id, Page: page}, &reply); err != nil {
+		if err := f.call(ctx, addr, shuffle.OutputScope(id), wire.KindDescribe, &wire.Describe{Output: id, Page: page}, &reply); err != nil {
 			return nil, err
 		}
 		const maxPages = 1024 // 64 TiB of pieces
@@ -70,16 +70,16 @@ func (f *Fetcher) Remove(ctx context.Context, addr string, scope shuffle.Scope) 
 	}
 	defer f.Forget(scope)
 	var reply wire.Removed
-	err := f.call(ctx, addr, wire.KindRemove, &wire.Remove{Scope: scope}, &reply)
+	err := f.call(ctx, addr, scope, wire.KindRemove, &wire.Remove{Scope: scope}, &reply)
 	return reply.Outputs, err
 }
 
 // call makes one call, with the retries of a fetch.
-func (f *Fetcher) call(ctx context.Context, addr string, kind wire.Kind, request, reply wire.Message) error {
+func (f *Fetcher) call(ctx context.Context, addr string, about shuffle.Scope, kind wire.Kind, request, reply wire.Message) error {
 	p := f.acquire(addr)
 	defer f.release(p)
 	for retries := f.options.Retries; f.life.Err() == nil; retries-- {
-		err := p.caller.Call(ctx, kind, request, reply)
+		err := p.caller.CallAbout(ctx, about, kind, request, reply)
 		if retries == 0 || !mux.Passing(err) {
 			return err
 		}

@@ -33,6 +33,7 @@ type conn struct {
 	of       []*request // one for each of those
 	data     wire.Data
 	worked   bool
+	app      string // the only one that the node speaks for, if it has only that one's key
 }
 
 func newConn(p *peer) *conn {
@@ -57,8 +58,8 @@ func (c *conn) run() {
 	p := c.peer
 	life, end := context.WithCancel(p.fetcher.life)
 	defer end()
-	socket, err := mux.Connect(life, p.addr, p.fetcher.config)
-	if err == nil {
+	socket, app, err := mux.ConnectAny(life, p.addr, p.fetcher.config)
+	if c.app = app; err == nil {
 		var wg sync.WaitGroup
 		wg.Go(func() { <-life.Done(); _ = socket.Close() })
 		wg.Go(func() { c.transmit(life, socket) })

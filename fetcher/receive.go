@@ -106,6 +106,8 @@ func (c *conn) receiveData(r *request, body []byte) error {
 	check := !c.peer.fetcher.options.SkipChecksums
 	var failure error
 	switch {
+	case c.app != "" && c.app != read.request.Shuffle.App:
+		failure, err = mux.Outside(c.peer.addr, c.app), c.skip(d.Payload)
 	case d.Payload == 0:
 	case read.over.Load():
 		err = c.skip(d.Payload)

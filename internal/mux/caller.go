@@ -35,6 +35,17 @@ func NewCaller(addr string, config Config) *Caller {
 // server's errors are *wire.Error. If a connection that was already open turns
 // out to be dead, the request is sent once more on a new one.
 func (c *Caller) Call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
+	return c.call(ctx, func(string) bool { return false }, kind, request, reply)
+}
+
+// CallAbout is Call for a request about a scope, which a server with only the
+// key of that scope's app may answer too. Such a server lists its own app alone.
+func (c *Caller) CallAbout(ctx context.Context, scope shuffle.Scope, kind wire.Kind, request, reply wire.Message) error {
+	about, narrowed := scope.App()
+	return c.call(ctx, func(app string) bool { return !narrowed || app == about }, kind, request, reply)
+}
+
+func (c *Caller) call(ctx context.Context, within func(app string) bool, kind wire.Kind, request, reply wire.Message) error {
 	for first := true; ; first = false {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -44,7 +55,7 @@ func (c *Caller) Call(ctx context.Context, kind wire.Kind, request, reply wire.M
 			return err
 		}
 		pooled := l.connected()
-		err = l.call(ctx, kind, request, reply)
+		err = l.call(ctx, within, kind, request, reply)
 		if !first || !pooled || !errors.Is(err, shuffle.ErrUnavailable) || l.life.Err() == nil {
 			return err
 		}

@@ -28,23 +28,44 @@ type Config struct {
 	Timeout time.Duration // 0 means DefaultTimeout
 }
 
-// Connect dials addr and completes the handshake.
+// Connect dials addr and completes the handshake. A server that has only one
+// app's key is refused, unless that is this client's key too.
 func Connect(ctx context.Context, addr string, config Config) (net.Conn, error) {
-	attempt, cancel := context.WithTimeout(ctx, cmp.Or(config.Timeout, DefaultTimeout))
-	defer cancel()
-	conn, err := connect(attempt, addr, config)
-	switch {
-	case err == nil:
-		return conn, nil
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case attempt.Err() != nil:
-		return nil, shuffle.ErrUnavailable.Errorf("%s did not answer within %v", addr, cmp.Or(config.Timeout, DefaultTimeout))
+	conn, app, err := ConnectAny(ctx, addr, config)
+	if err == nil && app != "" {
+		_ = conn.Close()
+		return nil, Outside(addr, app)
 	}
-	return nil, Broken(addr, err)
+	return conn, err
 }
 
-func connect(ctx context.Context, addr string, config Config) (net.Conn, error) {
+// Outside is the error for asking a server that has one app's key about more.
+func Outside(addr, app string) error {
+	return shuffle.ErrUnauthorized.Errorf("%s has only the key of app %q; connect to it with that key", addr, app)
+}
+
+// ConnectAny is Connect, but a client with the shared secret also takes a server
+// that has only one app's key. It returns that app, and must believe the server
+// about no other.
+func ConnectAny(ctx context.Context, addr string, config Config) (_ net.Conn, app string, _ error) {
+	attempt, cancel := context.WithTimeout(ctx, cmp.Or(config.Timeout, DefaultTimeout))
+	defer cancel()
+	key := config.Key
+	conn, err := connect(attempt, addr, config, &key)
+	switch {
+	case err == nil && key.App() != config.Key.App():
+		return conn, key.App(), nil
+	case err == nil:
+		return conn, "", nil
+	case ctx.Err() != nil:
+		return nil, "", ctx.Err()
+	case attempt.Err() != nil:
+		return nil, "", shuffle.ErrUnavailable.Errorf("%s did not answer within %v", addr, cmp.Or(config.Timeout, DefaultTimeout))
+	}
+	return nil, "", Broken(addr, err)
+}
+
+func connect(ctx context.Context, addr string, config Config, key *shuffle.Key) (net.Conn, error) {
 	dial := config.Dial
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
@@ -59,7 +80,7 @@ func connect(ctx context.Context, addr string, config Config) (net.Conn, error) 
 		conn, err = secure(ctx, raw, addr, config.TLS)
 	}
 	if err == nil {
-		err = handshake(conn, config.Key)
+		err = handshake(conn, key)
 	}
 	if !stop() && err == nil {
 		err = ctx.Err()
@@ -95,7 +116,8 @@ type tlsConn struct {
 
 func (c tlsConn) Close() error { return c.raw.Close() }
 
-func handshake(conn net.Conn, key shuffle.Key) error {
+// handshake narrows the key to an app's if the server has no more.
+func handshake(conn net.Conn, key *shuffle.Key) error {
 	ours, theirs := wire.Hello{Version: wire.Version}, wire.Hello{}
 	if !key.IsZero() {
 		ours.Nonce = make([]byte, wire.NonceLen)
@@ -115,11 +137,11 @@ func handshake(conn net.Conn, key shuffle.Key) error {
 		return shuffle.ErrUnauthorized.Errorf("this client has a secret, and the server has none to prove itself with")
 	case key.App() == "" && theirs.App != "":
 		var err error
-		if key, err = key.ForApp(theirs.App); err != nil {
+		if *key, err = key.ForApp(theirs.App); err != nil {
 			return err
 		}
 	}
-	proof, want := wire.Proofs(key, ours.Nonce, theirs.Nonce)
+	proof, want := wire.Proofs(*key, ours.Nonce, theirs.Nonce)
 	var answer wire.Auth
 	if err := exchange(conn, wire.KindAuth, &wire.Auth{App: key.App(), Proof: proof}, &answer); err != nil {
 		return err

@@ -20,6 +20,7 @@ type link struct {
 	fail   context.CancelCauseFunc
 	ready  chan struct{} // closed once conn is set
 	conn   net.Conn
+	app    string // the only one that the server speaks for, if it has only that one's key
 	send   chan []byte
 	heard  atomic.Int64 // reads so far
 
@@ -49,12 +50,12 @@ func (l *link) connected() bool {
 }
 
 func (l *link) run() {
-	conn, err := Connect(l.life, l.addr, l.config)
+	conn, app, err := ConnectAny(l.life, l.addr, l.config)
 	if err != nil {
 		l.fail(err)
 		return
 	}
-	l.conn = conn
+	l.conn, l.app = conn, app
 	close(l.ready)
 	var wg sync.WaitGroup
 	wg.Go(func() { l.fail(Broken(l.addr, l.receive())) })
@@ -117,7 +118,17 @@ func (l *link) forget(id uint32) chan answer {
 	return waiter
 }
 
-func (l *link) call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
+func (l *link) call(ctx context.Context, within func(app string) bool, kind wire.Kind, request, reply wire.Message) error {
+	select {
+	case <-l.ready:
+	case <-l.life.Done():
+		return context.Cause(l.life)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if l.app != "" && !within(l.app) {
+		return Outside(l.addr, l.app)
+	}
 	id, answered := l.expect()
 	defer l.forget(id)
 	frame, err := wire.AppendFrame(nil, kind, id, request)

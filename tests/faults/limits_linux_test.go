@@ -159,9 +159,6 @@ func TestClientsThatNeverReadCostBoundedMemory(t *testing.T) {
 		"blocks": forBlocks, "lookups": forLookups, "short indexes": forIndexes(1, 60<<10, 100), "long indexes": forIndexes(170_000, 0, 2),
 	} {
 		t.Run(name, func(t *testing.T) {
-			if name == "lookups" {
-				t.Skip("answers that the tracker is still building count against no limit, and exceed the cap")
-			}
 			onBothDrivers(t, func(t *testing.T, server sluice.Options) {
 				s := serve(t, memoryCap, server, "--max-queued-bytes", "16MiB")
 				s.fill(s.executor, 2, 10<<10, large)

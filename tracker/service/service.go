@@ -5,6 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
+	"sync"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -14,14 +17,32 @@ import (
 
 // New returns a service, for engine.Options.Services, that answers the tracker's
 // calls from registry. Close the engine first, and then the registry.
-func New(registry *tracker.Registry) engine.Service { return service{registry} }
+func New(registry *tracker.Registry) engine.Service {
+	return service{registry, make(chan struct{}, runtime.GOMAXPROCS(0))}
+}
 
-type service struct{ registry *tracker.Registry }
+type service struct {
+	registry *tracker.Registry
+	building chan struct{} // bounds the long answers that are not yet the engine's to count
+}
+
+// turnTime ends the turn of a call that waits for a stuck disk.
+const turnTime = time.Second
 
 func (service) Handles(kind wire.Kind) bool { return kind.IsTracker() }
 
 func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
 	request := tracker.Request{Kind: call.Kind, Body: call.Body, Peer: cmp.Or(call.Peer, "unknown"), App: call.App}
+	if call.Kind == wire.KindTrackerLookup || call.Kind == wire.KindTrackerTotals || call.Kind == wire.KindTrackerMissing {
+		select {
+		case s.building <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		done := sync.OnceFunc(func() { <-s.building })
+		defer time.AfterFunc(turnTime, done).Stop()
+		defer done()
+	}
 	reply, err := s.registry.Answer(ctx, request)
 	if errors.Is(err, shuffle.ErrClosed) { // from afar that is a restart, and worth a retry
 		return nil, shuffle.ErrUnavailable.Errorf("the tracker is stopping")
