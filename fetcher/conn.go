@@ -28,12 +28,13 @@ type conn struct {
 
 	// The reader's.
 	stream
-	request  *request   // that the last answer was for
-	answered []*span    // and not yet settled
-	of       []*request // one for each of those
-	data     wire.Data
-	worked   bool
-	app      string // the only one that the node speaks for, if it has only that one's key
+	request   *request   // that the last answer was for
+	answered  []*span    // and not yet settled
+	of        []*request // one for each of those
+	data      wire.Data
+	worked    bool
+	restUntil time.Time // no yield before then
+	app       string    // the only one that the node speaks for, if it has only that one's key
 }
 
 func newConn(p *peer) *conn {
@@ -141,9 +142,23 @@ func (c *conn) settle() {
 			c.peer.pumpLocked()
 		}
 		c.peer.mu.Unlock()
-		// The consumers go first, while the bytes are in the processor's cache, and
-		// give back buffers that are still there when they are filled again.
-		runtime.Gosched()
+		c.yield()
+	}
+}
+
+// yield lets the consumers go first, while the bytes are in the processor's cache,
+// and give back buffers that are still there when they are filled again. Where
+// other goroutines keep every processor busy, a yield costs their whole time
+// slices, so after a slow one there is none for fifty times as long.
+func (c *conn) yield() {
+	const slow, longestRest = 8 * time.Millisecond, 10 * time.Second
+	start := time.Now()
+	if start.Before(c.restUntil) {
+		return
+	}
+	runtime.Gosched()
+	if took := time.Since(start); took > slow {
+		c.restUntil = start.Add(min(50*took, longestRest))
 	}
 }
 
