@@ -20,6 +20,9 @@ linters:
     errcheck:
       exclude-functions:
         - (*github.com/sluice-shuffle/sluice.Writer).Abort
+    staticcheck:
+      # QF1008 would drop the names of embedded parts, which say whose method runs.
+      checks: [all, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022, -QF1008]
     nolintlint:
       require-explanation: true
       require-specific: true

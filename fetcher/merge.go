@@ -60,7 +60,8 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 		return nil, err
 	}
 	m.room.mayGrow()
-	for m.room.fits(m.room.drawn + 1) { //nolint:revive // each try draws more
+	for more := true; more; {
+		more = m.room.fits(m.room.drawn + 1) // draws all that is free, up to the limit
 	}
 	for _, s := range sources {
 		m.Streams = append(m.Streams, &Stream{Map: s.Map, Attempt: s.Attempt, merge: m, ctx: ctx})

@@ -136,10 +136,10 @@ func TestAnswersThatContradictTheTrackerAreErrors(t *testing.T) {
 	}
 	request = c.request(addr)
 	request.Sources[0].Content++
-	c.failure(f, request, shuffle.ErrLost)
+	_ = c.failure(f, request, shuffle.ErrLost)
 	request = c.request(addr)
 	request.Partitions.End, request.Sources[0].Sizes = 4, nil
-	c.failure(f, request, shuffle.ErrInvalid)
+	_ = c.failure(f, request, shuffle.ErrInvalid)
 }
 
 func TestAHalfReadBlockNeverContinuesWithOtherBytes(t *testing.T) {
@@ -160,7 +160,7 @@ func TestOutputsWithoutChecksumsNeedConsent(t *testing.T) {
 	c := newCluster(t).add(1, 10)
 	c.outputs[0].Index.Checksums = nil
 	request := c.request(c.serve())
-	c.failure(c.fetcher(fetcher.Options{}), request, shuffle.ErrUnsupported)
+	_ = c.failure(c.fetcher(fetcher.Options{}), request, shuffle.ErrUnsupported)
 	c.readAll(c.fetcher(fetcher.Options{SkipChecksums: true}), request)
 }
 
@@ -174,7 +174,7 @@ func TestBusyIsRetriedUntilTheTimeout(t *testing.T) {
 		return nil
 	}
 	c.readAll(c.fetcher(fetcher.Options{Retries: -1}), c.request(c.serve()))
-	c.failure(c.fetcher(fetcher.Options{Timeout: time.Second}), c.request(c.serve()), shuffle.ErrBusy)
+	_ = c.failure(c.fetcher(fetcher.Options{Timeout: time.Second}), c.request(c.serve()), shuffle.ErrBusy)
 }
 
 // liar shakes hands, and answers the first fetch with whatever lie makes of it.
@@ -232,7 +232,7 @@ func TestAServerThatBreaksTheProtocolIsAnError(t *testing.T) {
 			if test.kind == shuffle.ErrLost {
 				options.Timeout = 200 * time.Millisecond
 			}
-			c.failure(c.fetcher(options), c.request(liar(t, test.lie)), test.kind)
+			_ = c.failure(c.fetcher(options), c.request(liar(t, test.lie)), test.kind)
 		})
 	}
 }

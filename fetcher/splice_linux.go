@@ -83,7 +83,7 @@ func (s *splicer) drain(file *os.File, offset int64, n int) error {
 			if err != nil || moved == 0 {
 				return
 			}
-			n, offset = n-int(moved), offset+int64(moved)
+			n, offset = n-int(moved), offset+int64(moved) //nolint:unconvert // it is an int on 32-bit systems
 		}
 	})
 	if err != nil || n == 0 {

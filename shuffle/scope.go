@@ -14,7 +14,7 @@ type Scope struct {
 func AppScope(app string) Scope { return Scope{OutputID{ID: ID{App: app}}, depthApp} }
 
 // ShuffleScope selects every output of a shuffle.
-func ShuffleScope(id ID) Scope { return Scope{OutputID{ID: id}, depthShuffle} }
+func ShuffleScope(id ID) Scope { return Scope{OutputID{ID: id}, depthShuffle} } //nolint:revive // one of three; Scope is the type
 
 // OutputScope selects one output.
 func OutputScope(id OutputID) Scope { return Scope{id, depthOutput} }
