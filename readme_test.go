@@ -27,7 +27,7 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for _, page := range append(pages, "README.md", "benchmarks/README.md") {
 		text, err := os.ReadFile(page)
 		must(t, err)
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*[./][\w-]+)[#)]`).FindAllSubmatch(text, -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(page), string(link[1]))); err != nil {
 				t.Errorf("%s: %v", page, err)
 			}

@@ -118,9 +118,17 @@ func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
 	if _, work := serveAll(t, dir, func(string) {}); work != 0 {
 		t.Errorf("hot: %d jobs", work)
 	}
-	if sent, work := serveAll(t, dir, evict(t)); work == 0 || sent.Sendfile.Bytes != 40*piece {
-		t.Errorf("cold: %d jobs, %+v", work, sent)
+	// Eviction is only advice: pages that a socket still refers to stay.
+	for range 20 {
+		sent, work := serveAll(t, dir, evict(t))
+		if sent.Sendfile.Bytes != 40*piece {
+			t.Errorf("cold: %+v", sent)
+		}
+		if work > 0 {
+			return
+		}
 	}
+	t.Error("no cold block ever went to a worker")
 }
 
 func TestFilesOfAnotherUserAreStillSentFromTheLoop(t *testing.T) {
