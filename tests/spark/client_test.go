@@ -138,7 +138,9 @@ func TestSparksClient(t *testing.T) {
 			c.connect(s, "wrong", trusting(id)...)
 			c.wantError(refused, "register", s.roots[0])
 			c.connect(s, secret, trusting(sparktest.NewIdentity(c.t))...)
-			c.wantError("SSLHandshakeException", "register", s.roots[0])
+			// Spark reports the handshake or the closed channel, whichever it meets first.
+			c.wantError("Exception", "register", s.roots[0])
+			testenv.Until(c.t, "the service logs the refused certificate", func() bool { return strings.Contains(s.Stderr(), "TLS handshake") })
 		})
 		if log := guarded.Stderr() + strict.Stderr(); strings.Contains(log, secret) {
 			t.Error("the secret is in the log")

@@ -133,7 +133,9 @@ func TestBenchNoticesWrongBytesThatChecksumsMiss(t *testing.T) {
 				testenv.Must(t, file.Close())
 			}
 		}
-		result := read()
+		// For a moment the service may still send the committed bytes, from memory.
+		var result testbin.Result
+		testenv.Until(t, "a read fails", func() bool { result = read(); return result.Code != 0 })
 		if expectExit(t, result, 1, "map 0, partition 49: the 100 bytes at offset 0 differ"); result.Stdout != "" {
 			t.Errorf("a failed run must report no figures: %s", result.Stdout)
 		}
