@@ -22,7 +22,7 @@ func goFiles(tb testing.TB) (root string, names []string) {
 	out, err := exec.Command("go", "env", "GOROOT").Output()
 	testenv.Must(tb, err)
 	if root = strings.TrimSpace(string(out)); testing.Short() {
-		root = filepath.Join(root, "src", "net")
+		root = filepath.Join(root, "src", "cmd", "compile") // enough for blocks that go by sendfile
 	}
 	testenv.Must(tb, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() && strings.HasSuffix(name, ".go") {
