@@ -82,6 +82,7 @@ func TestEveryPeerFetchesAndChecksBytes(t *testing.T) {
 			if _, err := l.enter(t.Context(), r, w, p); err == nil || !strings.Contains(err.Error(), "checksum") {
 				t.Errorf("with a wrong byte, got %v", err)
 			}
+			l.java = nil // a wrong byte ends Spark's client, so the next peer needs another
 		})
 	}
 }
