@@ -160,6 +160,27 @@ func TestAHungDiskStallsOnlyItsOwnBlocks(t *testing.T) {
 	})
 }
 
+func TestOneHungFileIsBusyThoughItsDiskAnswersOthers(t *testing.T) {
+	onBothDrivers(t, func(r *rig) {
+		sick := r.Add(id.Output(0, 0), 10)
+		reached, _ := r.hold(0)
+		r.start(engine.Options{})
+		c := r.connect()
+		c.fetch(spanOf(sick, 0, 0))
+		<-reached
+		for r.ctx.Err() == nil { // a missing output goes to the disk every time
+			c.fetch(wire.Span{Map: 9, Count: 1})
+			if a := c.next(); a.ID == 1 {
+				if !errors.Is(a.err, shuffle.ErrBusy) {
+					r.Errorf("got %v", a.err)
+				}
+				return
+			}
+		}
+		r.Error("the hung request was never answered")
+	})
+}
+
 func TestWorkForAClosedConnectionReachesNoOther(t *testing.T) {
 	onBothDrivers(t, func(r *rig) {
 		secret, own := r.Add(id.Output(0, 0), 100), r.Add(id.Output(1, 0), 100)

@@ -35,6 +35,7 @@ type lane[R any] struct {
 	active  []*job[R] // with workers, or ready
 	batch   []task    // active, and not yet handed over
 	moved   time.Duration
+	latest  time.Duration // the latest start of a job that has come back
 }
 
 // A job belongs to a worker from submit until it is delivered, but for taken.
@@ -45,7 +46,8 @@ type job[R any] struct {
 	request R
 	check   func(*R, *outputs.File, shuffle.Extent) error
 	asked   time.Duration
-	retry   bool // others' reads may have warmed it while it waited
+	started time.Duration // when it became active
+	retry   bool          // others' reads may have warmed it while it waited
 
 	original R           // the request, for Fail while a worker has the other
 	dropped  atomic.Bool // answered or forgotten without its worker
@@ -96,6 +98,7 @@ func (s *Sender[R]) activate(j *job[R]) {
 		s.handler.Fail(&j.original, busy(j.lane.name))
 		return
 	}
+	j.started = s.conn.now
 	j.lane.active, j.lane.batch = append(j.lane.active, j), append(j.lane.batch, j)
 }
 
@@ -163,7 +166,7 @@ func (j *job[R]) deliver() {
 		j.discard()
 		return
 	}
-	j.back, j.lane.moved = true, j.sender.conn.now
+	j.back, j.lane.moved, j.lane.latest = true, j.sender.conn.now, max(j.lane.latest, j.started)
 	j.sender.ready = append(j.sender.ready, j)
 }
 
@@ -206,9 +209,16 @@ func (s *Sender[R]) resume() (progressed bool) {
 }
 
 // expire gives up on the lanes whose disks have returned nothing for too long,
-// and reports whether there were any.
-func (s *Sender[R]) expire() (expired bool) {
+// and on the jobs that much later ones have overtaken. It reports whether there
+// were any.
+func (s *Sender[R]) expire() bool {
+	before := len(s.ready)
 	for _, l := range s.lanes {
+		for _, j := range l.active {
+			if l.latest-j.started > s.patience {
+				s.giveUp(j)
+			}
+		}
 		if !slices.ContainsFunc(l.active, func(j *job[R]) bool { return !j.back }) {
 			l.moved = s.conn.now
 		}
@@ -216,13 +226,17 @@ func (s *Sender[R]) expire() (expired bool) {
 			continue
 		}
 		for _, j := range slices.Concat(l.active, l.waiting) {
-			if !j.back && !j.dropped.Swap(true) {
-				s.ready, expired = append(s.ready, j), true
-			}
+			s.giveUp(j)
 		}
 		l.waiting, l.moved = nil, s.conn.now
 	}
-	return expired
+	return len(s.ready) > before
+}
+
+func (s *Sender[R]) giveUp(j *job[R]) {
+	if !j.back && !j.dropped.Swap(true) {
+		s.ready = append(s.ready, j)
+	}
 }
 
 func (s *Sender[R]) close() {
