@@ -74,14 +74,9 @@ func TestStoreMatchesModel(t *testing.T) {
 				n, err := pick().Remove(ctx, scope)
 				expect(err == nil && n == before-len(m.outputs), n, err)
 			},
-			"reuse": func(rt *rapid.T) {
-				scope := scopes.Draw(rt, "scope")
-				id, isShuffle := scope.Shuffle()
-				maps.DeleteFunc(m.buried, func(buried shuffle.Scope, _ bool) bool {
-					other, otherIsShuffle := buried.Shuffle()
-					return other.App == id.App && (!isShuffle || !otherIsShuffle || other == id)
-				})
-				expect(pick().Reuse(ctx, scope) == nil)
+			"outlive the tombstones": func(*rapid.T) {
+				age(t, stores[0])
+				clear(m.buried)
 			},
 			"sweep": func(*rapid.T) { expect(pick().Sweep(ctx) == nil) },
 			"list": func(rt *rapid.T) {

@@ -15,8 +15,8 @@ import (
 //
 // Removing an app or a shuffle, even one with no outputs, leaves a tombstone:
 // writers under way fail with [shuffle.ErrRemoved], and so do new writers and
-// readers until Options.TombstoneTTL has passed or [Store.Reuse] is called.
-// Removing a single output leaves none, so its name can be written again at once.
+// readers until Options.TombstoneTTL has passed. Removing a single output leaves
+// none, so its name can be written again at once.
 //
 // If a disk fails, Remove clears the others and returns their count with the
 // error. It is safe to repeat.

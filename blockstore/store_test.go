@@ -57,7 +57,7 @@ func TestHostileNamesAreRefused(t *testing.T) {
 		_, _, open := s.Open(ctx, id)
 		_, list := s.List(ctx, shuffle.AppScope(app), shuffle.OutputID{}, 1)
 		_, removal := s.Remove(ctx, shuffle.AppScope(app))
-		for _, err := range []error{create, open, list, removal, s.Reuse(ctx, shuffle.AppScope(app)), s.Import(ctx, id, sampleIndex, filling(nil))} {
+		for _, err := range []error{create, open, list, removal, s.Import(ctx, id, sampleIndex, filling(nil))} {
 			wantKind(t, err, shuffle.ErrInvalid)
 		}
 	}

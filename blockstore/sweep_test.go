@@ -31,7 +31,7 @@ func plant(t *testing.T, path string) string {
 
 func TestRemovedNameIsBarredThenFreed(t *testing.T) {
 	for _, scope := range []shuffle.Scope{shuffle.AppScope("app"), shuffle.ShuffleScope(sample)} {
-		for _, reuse := range []bool{false, true} {
+		for _, swept := range []bool{false, true} {
 			s, ctx := storeIn(t, tempDirs(t, 2)...), t.Context()
 			other := storeIn(t, s.opts.Dirs...)
 			put(t, s, sampleID, blocksOf(1, 10))
@@ -46,14 +46,12 @@ func TestRemovedNameIsBarredThenFreed(t *testing.T) {
 			_, err := late[0].Commit(ctx)
 			wantKind(t, err, shuffle.ErrRemoved)
 			_, err = s.Create(ctx, sampleID, WriterOptions{Partitions: 1})
-			if wantKind(t, err, shuffle.ErrRemoved); !strings.Contains(err.Error(), "Reuse") {
+			if wantKind(t, err, shuffle.ErrRemoved); !strings.Contains(err.Error(), "until it is free") {
 				t.Errorf("the error gives no remedy: %v", err)
 			}
 
-			if reuse {
-				must(t, other.Reuse(ctx, scope))
-			} else {
-				age(t, s)
+			if age(t, s); swept {
+				must(t, other.Sweep(ctx))
 			}
 			wantOpenError(t, s, sampleID, shuffle.ErrLost)
 			put(t, s, sampleID, blocksOf(2, 10))

@@ -1,10 +1,8 @@
 package blockstore
 
 import (
-	"context"
 	"errors"
 	"io/fs"
-	"slices"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -25,7 +23,7 @@ func (d *disk) tombstones(id shuffle.ID) (expired []shuffle.Scope, err error) {
 			return nil, err
 		case exists && left > 0:
 			return nil, shuffle.ErrRemoved.Errorf(
-				"%s %q was removed; to write, pick another %s, or wait %v until it is free, or free it now with Store.Reuse",
+				"%s %q was removed; to write, pick another %s, or wait %v until it is free",
 				[...]string{"app", "shuffle"}[i], scope, [...]string{"app name", "shuffle number"}[i], left.Truncate(time.Second)+time.Second)
 		case exists:
 			expired = append(expired, scope)
@@ -84,38 +82,4 @@ func (d *disk) buried() ([]shuffle.Scope, error) {
 		}
 	}
 	return scopes, err
-}
-
-// Reuse frees the name of a removed app or shuffle before its tombstone expires.
-// For an app it also frees all its shuffles; for a shuffle, also the name of its
-// app. It does nothing to a name that is free.
-//
-// Writers that began before the removal still fail. But a task of the old run
-// that begins after Reuse cannot be told from one of the new run, so call it only
-// when the old run has stopped.
-func (s *Store) Reuse(ctx context.Context, scope shuffle.Scope) error {
-	app, err := namedApp(scope)
-	if err != nil {
-		return err
-	}
-	id, isShuffle := scope.Shuffle()
-	h, err := s.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer h.release()
-	return h.each(ctx, func(d *disk) (err error) {
-		scopes := []shuffle.Scope{shuffle.AppScope(app), shuffle.ShuffleScope(id)}
-		if !isShuffle {
-			scopes, err = d.buried()
-			scopes = slices.DeleteFunc(scopes, func(buried shuffle.Scope) bool {
-				other, _ := buried.App()
-				return other != app
-			})
-		}
-		for _, scope := range scopes {
-			err = errors.Join(err, d.lift(scope))
-		}
-		return err
-	})
 }
