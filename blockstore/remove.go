@@ -19,7 +19,7 @@ import (
 // none, so its name can be written again at once.
 //
 // If a disk fails, Remove clears the others and returns their count with the
-// error. It is safe to repeat.
+// error. It is safe to repeat, and must succeed before the name is used again.
 func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 	if _, err := namedApp(scope); err != nil {
 		return 0, err
@@ -27,6 +27,13 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 	h, err := s.lock(ctx)
 	if err != nil {
 		return 0, err
+	}
+	if _, one := scope.Output(); !one && len(h.locks) > 1 {
+		// A removal that is cut short gets finished only on disks that have its
+		// tombstone. What the others kept would win against the name's next writers.
+		_ = h.each(context.WithoutCancel(ctx), func(d *disk) error { // remove meets any error again
+			return errors.Join(d.bury(scope), d.voidWriters(scope))
+		})
 	}
 	removed, err := 0, h.missed
 	var cleared []*disk

@@ -1,11 +1,13 @@
 package blockstore
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -190,4 +192,40 @@ func TestBackgroundSweep(t *testing.T) {
 	must(t, err)
 	testenv.Until(t, "the store is empty", func() bool { return len(files(t, s.opts.Dirs...)) == 0 })
 	must(t, s.Close())
+}
+
+func TestInterruptedRemovalLeavesNothingForTheNextRun(t *testing.T) {
+	for name, cancelled := range map[string]bool{"cancelled": true, "stopped": false} {
+		t.Run(name, func(t *testing.T) {
+			s, f := quietStore(t, Options{Dirs: tempDirs(t, 2)})
+			ids := append(homedOn(s, s.opts.Dirs[0], 1), homedOn(s, s.opts.Dirs[1], 1)...)
+			for _, id := range ids {
+				put(t, s, id, blocksOf(1, 10))
+			}
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			var stopped atomic.Bool
+			f.set(func(op, path string) error {
+				if cancelled && op == "create" {
+					cancel()
+				}
+				if stopped.Load() || !cancelled && strings.Contains(filepath.ToSlash(path), trashDir) {
+					stopped.Store(true) // as if the process had died
+					return syscall.EIO
+				}
+				return nil
+			})
+			if _, err := s.Remove(ctx, shuffle.ShuffleScope(sample)); err == nil {
+				t.Fatal("the removal was not interrupted")
+			}
+			must(t, s.Close())
+
+			next := storeIn(t, s.opts.Dirs...)
+			age(t, next)
+			for _, id := range ids {
+				put(t, next, id, blocksOf(2, 10))
+				wantOutput(t, next, id, blocksOf(2, 10))
+			}
+		})
+	}
 }
