@@ -86,6 +86,7 @@ func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *
 		if first.data == nil {
 			return nil, data.disk.syncShuffle(id.ID)
 		}
+		s.noteUse(id.App)
 		bad, err := Verify(ctx, first.data, first.index)
 		first.close()
 		if err != nil {

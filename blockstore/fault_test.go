@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -237,7 +238,7 @@ func TestFaultsInReadingNeverLookLikeAbsence(t *testing.T) {
 
 func TestFaultsInASweepSpareOutputs(t *testing.T) {
 	eachFault(t, func(t *testing.T, s *Store, try func(func() error) error) {
-		s.opts.Retention = 1 << 50
+		s.opts.Retention, s.opened = 1<<50, time.Time{}
 		put(t, s, sampleID, blocksOf(1, 10))
 		w, err := begun(t.Context(), s, sample.Output(0, 0), WriterOptions{}, blocksOf(2, 10))
 		must(t, err)

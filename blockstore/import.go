@@ -40,6 +40,7 @@ func (s *Store) importOutput(ctx context.Context, id shuffle.OutputID, index *sh
 		return err
 	}
 	if have, err := s.find(ctx, id); err == nil {
+		s.noteUse(id.App)
 		damaged, err := Verify(ctx, have.data, have.index)
 		have.close()
 		if err == nil && len(damaged) == 0 {

@@ -45,11 +45,7 @@ func (s *Store) Open(ctx context.Context, id shuffle.OutputID) (*os.File, *shuff
 	if err != nil {
 		return nil, nil, fmt.Errorf("output %v: %w", id, err)
 	}
-	if s.opts.Retention > 0 {
-		s.mu.Lock()
-		s.lastRead[id.App] = time.Now()
-		s.mu.Unlock()
-	}
+	s.noteUse(id.App)
 	return o.data, o.index, nil
 }
 

@@ -11,24 +11,35 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
+// noteUse records a use of an app that leaves no trace on a disk.
+func (s *Store) noteUse(app string) {
+	if s.opts.Retention > 0 {
+		s.mu.Lock()
+		s.lastUsed[app] = time.Now()
+		s.mu.Unlock()
+	}
+}
+
 // sweepApps clears, from all disks, the apps on this one that are past the
 // retention time. It leaves no tombstone: a job that comes back every night must
 // not find its name barred, and one that was only idle should run its maps again.
 func (d *disk) sweepApps(ctx context.Context) error {
 	s := d.store
-	if s.opts.Retention == 0 {
+	since := time.Now().Add(-s.opts.Retention)
+	if s.opts.Retention == 0 || s.opened.After(since) { // reads before the store opened are unknown
 		return nil
 	}
-	since := time.Now().Add(-s.opts.Retention)
 	s.mu.Lock()
-	maps.DeleteFunc(s.lastRead, func(_ string, read time.Time) bool { return read.Before(since) })
+	maps.DeleteFunc(s.lastUsed, func(_ string, used time.Time) bool { return used.Before(since) })
 	s.mu.Unlock()
 
 	apps, err := call(ctx, d, func() ([]string, error) { return d.apps(shuffle.Scope{}) }, nil)
 	for _, app := range apps {
 		seen, failed := call(ctx, d, func() (activity, error) { return d.activity(app, since) }, nil)
 		if failed == nil && seen == idle {
-			failed = s.expire(ctx, app, since)
+			if failed = s.expire(ctx, app, since); isDiskFault(failed) {
+				continue // the disk at fault is set aside, and need not be this one
+			}
 		}
 		if !errors.Is(failed, fs.ErrPermission) {
 			err = errors.Join(err, failed)
@@ -37,15 +48,23 @@ func (d *disk) sweepApps(ctx context.Context) error {
 	return err
 }
 
-// expire clears an app, unless some disk shows that it is in use.
+// expire clears an app, unless some disk shows that it is in use, or might if it
+// had not failed within the retention time.
 func (s *Store) expire(ctx context.Context, app string, since time.Time) error {
 	h, err := s.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer h.release()
-	for _, l := range h.locks {
-		seen, err := under(ctx, l, func() (activity, error) { return l.activity(app, since) }, nil)
+	for _, d := range s.disks {
+		var seen activity
+		l, err := h.on(d)
+		if err == nil {
+			seen, err = under(ctx, l, func() (activity, error) { return d.activity(app, since) }, nil)
+		}
+		if isDiskFault(err) && !d.state().Since.After(since) {
+			continue
+		}
 		if err != nil || seen == active {
 			return err
 		}
@@ -72,10 +91,10 @@ const (
 func (d *disk) activity(app string, since time.Time) (activity, error) {
 	s := d.store
 	s.mu.Lock()
-	read := s.lastRead[app]
+	used := s.lastUsed[app]
 	s.mu.Unlock()
 	temps, err := d.names(tempDir)
-	if err != nil || read.After(since) {
+	if err != nil || used.After(since) {
 		return active, err
 	}
 	prefix := tempPrefix(shuffle.AppScope(app))

@@ -28,7 +28,8 @@ type Options struct {
 	// means 1% of the disk, but at most 256 MiB. A negative value means no floor.
 	MinFree int64
 	// Retention clears an app once nobody has written to it, and this Store has
-	// opened none of its outputs, for so long. Zero keeps apps until removed.
+	// opened none of its outputs, for so long. That time starts over at [Open].
+	// Zero keeps apps until removed.
 	Retention time.Duration
 	// TombstoneTTL is how long a removed app or shuffle answers
 	// [shuffle.ErrRemoved] and refuses writers. Zero means 10 minutes.
@@ -47,6 +48,7 @@ const maxDirs = 256
 // concurrent use, and other Stores, in any process, may share its directories.
 type Store struct {
 	opts    Options // with the defaults filled in
+	opened  time.Time
 	disks   []*disk
 	content atomic.Uint64 // the last content id given out
 	turn    chan struct{} // held with the file locks, so that goroutines queue instead of polling
@@ -57,7 +59,7 @@ type Store struct {
 
 	mu       sync.Mutex
 	temps    map[*temp]struct{}   // files being written, for Close to delete
-	lastRead map[string]time.Time // by app; kept only if there is a Retention
+	lastUsed map[string]time.Time // by app; kept only if there is a Retention
 }
 
 var (
@@ -95,7 +97,10 @@ func open(ctx context.Context, opts Options, fault vfs.Fault) (*Store, error) {
 	opts.DiskTimeout = cmp.Or(opts.DiskTimeout, 30*time.Second)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 
-	s := &Store{opts: opts, turn: make(chan struct{}, 1), temps: map[*temp]struct{}{}, lastRead: map[string]time.Time{}}
+	s := &Store{
+		opts: opts, opened: time.Now(), turn: make(chan struct{}, 1),
+		temps: map[*temp]struct{}{}, lastUsed: map[string]time.Time{},
+	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.content.Store(rand.Uint64())
 	if err := s.addDisks(ctx, fault); err != nil {

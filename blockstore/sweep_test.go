@@ -16,9 +16,10 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// age makes everything in the store look a year old.
+// age makes the store and everything in it look a year old.
 func age(t *testing.T, s *Store) {
 	then := time.Now().AddDate(-1, 0, 0)
+	s.opened = then
 	for _, dir := range s.opts.Dirs {
 		must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 			return errors.Join(err, os.Chtimes(path, then, then))
@@ -225,6 +226,64 @@ func TestInterruptedRemovalLeavesNothingForTheNextRun(t *testing.T) {
 			for _, id := range ids {
 				put(t, next, id, blocksOf(2, 10))
 				wantOutput(t, next, id, blocksOf(2, 10))
+			}
+		})
+	}
+}
+
+func TestRetentionCountsCommitsThatFindTheirOutput(t *testing.T) {
+	s, _ := quietStore(t, Options{Retention: time.Hour})
+	other, blocks := storeIn(t, s.opts.Dirs...), blocksOf(1, 10)
+	imported := shuffle.ID{App: "imported"}.Output(0, 0)
+	put(t, other, sampleID, blocks)
+	put(t, other, imported, blocks)
+	_, index, err := get(t.Context(), other, imported)
+	must(t, err)
+	age(t, s)
+
+	put(t, s, sampleID, blocks)
+	must(t, s.Import(t.Context(), imported, index, filling(blocks[0])))
+	must(t, s.Sweep(t.Context()))
+	wantOutput(t, s, sampleID, blocks)
+	wantOutput(t, s, imported, blocks)
+}
+
+func TestRetentionStartsOverWithTheStore(t *testing.T) {
+	old := storeIn(t)
+	put(t, old, sampleID, blocksOf(1, 10))
+	age(t, old)
+	s, _ := quietStore(t, Options{Dirs: old.opts.Dirs, Retention: time.Hour})
+	must(t, s.Sweep(t.Context()))
+	wantFiles(t, s, 2)
+	age(t, s)
+	must(t, s.Sweep(t.Context()))
+	wantFiles(t, s, 0)
+}
+
+func TestRetentionWaitsForADiskThatFailed(t *testing.T) {
+	for _, failing := range []string{"open", "list"} {
+		t.Run(failing, func(t *testing.T) {
+			s, f := quietStore(t, Options{Dirs: tempDirs(t, 2), Retention: time.Hour})
+			sound, bad := s.disks[0], s.disks[1]
+			put(t, storeIn(t, sound.fs.Path), sampleID, blocksOf(1, 10))
+			age(t, s)
+			put(t, storeIn(t, bad.fs.Path), sample.Output(0, 0), blocksOf(1, 10))
+			f.set(func(op, path string) error {
+				if op == failing && strings.HasPrefix(path, bad.fs.Path) {
+					return syscall.EIO
+				}
+				return nil
+			})
+			_ = s.Sweep(t.Context())
+			if len(files(t, sound.fs.Path)) != 2 {
+				t.Fatal("an app with a recent commit was cleared")
+			}
+			must(t, sound.state().Err)
+
+			bad.status.Since = bad.status.Since.Add(-2 * time.Hour)
+			_ = s.Sweep(t.Context())
+			if left := files(t, sound.fs.Path); len(left) != 0 {
+				t.Fatalf("a dead disk keeps the others from being cleared: %q", left)
 			}
 		})
 	}
