@@ -64,16 +64,21 @@ func Inspect(ctx context.Context, paths ...string) (*Report, error) {
 func gather(paths []string) (*Report, error) {
 	r := new(Report)
 	for _, path := range paths {
+		var slot *string
 		switch _, algorithm, isChecksum := strings.Cut(filepath.Base(path), checksumSuffix); {
 		case isChecksum:
-			r.ChecksumPath, r.Algorithm = path, algorithm
+			slot, r.Algorithm = &r.ChecksumPath, algorithm
 		case strings.HasSuffix(path, indexSuffix):
-			r.IndexPath = path
+			slot = &r.IndexPath
 		case strings.HasSuffix(path, dataSuffix):
-			r.DataPath = path
+			slot = &r.DataPath
 		default:
 			return nil, shuffle.ErrInvalid.Errorf("%s is not an .index, .data or .checksum file", path)
 		}
+		if *slot != "" && *slot != path {
+			return nil, shuffle.ErrInvalid.Errorf("both %s and %s were named; name the files of one output", *slot, path)
+		}
+		*slot = path
 	}
 	for _, path := range paths {
 		stem, _, _ := strings.Cut(filepath.Base(path), ".")

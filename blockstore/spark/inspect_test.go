@@ -78,3 +78,11 @@ func TestInspect(t *testing.T) {
 	wantKind(t, second(spark.Inspect(t.Context(), l.Path(indexName))), shuffle.ErrLost, "no data file")
 	wantKind(t, second(spark.Inspect(t.Context(), "notes.txt")), shuffle.ErrInvalid, "notes.txt")
 }
+
+func TestInspectRefusesTheFilesOfTwoOutputs(t *testing.T) {
+	damaged, sound := write(t, tempDir(t)), write(t, tempDir(t))
+	testenv.Must(t, os.Truncate(damaged.Path(dataName), 9))
+	for _, name := range []string{dataName, indexName, "shuffle_2_5_0.checksum.ADLER32"} {
+		wantKind(t, second(spark.Inspect(t.Context(), damaged.Path(name), sound.Path(name))), shuffle.ErrInvalid, "one output")
+	}
+}
