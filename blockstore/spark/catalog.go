@@ -28,6 +28,9 @@ func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.Out
 	if err := scope.Validate(); err != nil {
 		return nil, err
 	}
+	if limit < 1 {
+		return nil, shuffle.ErrInvalid.Errorf("the limit of a listing is %d; it must be at least 1", limit)
+	}
 	var infos []shuffle.OutputInfo
 	for _, app := range s.apps(scope) {
 		if len(infos) >= limit || app[0].rec.App < after.App {

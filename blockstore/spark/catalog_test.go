@@ -53,6 +53,7 @@ func TestCatalog(t *testing.T) {
 	list("", "app/2/5.0 app/2/5.1 app/2/10.0 app/3/4294967296.0 other/2/5.0")
 	list("app/3", "app/3/4294967296.0")
 	wantKind(t, second(s.Remove(t.Context(), shuffle.Scope{})), shuffle.ErrInvalid, "name an app")
+	wantKind(t, second(s.List(t.Context(), shuffle.Scope{}, shuffle.OutputID{}, 0)), shuffle.ErrInvalid, "at least 1")
 	remove("app/2/5.1", 1)
 	remove("app/3", 1)
 	remove("unknown", 0)
