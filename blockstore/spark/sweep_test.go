@@ -116,5 +116,9 @@ func TestRetentionSparesAnAppThatFetches(t *testing.T) {
 	for _, sub := range subs {
 		testenv.Must(t, os.Chtimes(sub, time.Time{}, time.Now().Add(-9*day)))
 	}
-	sweep(t, s, 1, time.Hour)
+	s.Idle(9 * day)
+	testenv.Must(t, second(s.Executor("app", "1")))
+	sweep(t, s, 1, 0)
+	s.Idle(9 * day)
+	sweep(t, s, 0, 0)
 }

@@ -161,11 +161,10 @@ func TestFileThatShrinksInMidTransferCloses(t *testing.T) {
 }
 
 func TestBadFramesClose(t *testing.T) {
-	onBothDrivers(t, setup{engine: engine.Options{IdleTimeout: 200 * time.Millisecond}}, func(t *testing.T, r *rig) {
+	onBothDrivers(t, setup{}, func(t *testing.T, r *rig) {
 		for _, frame := range [][]byte{
 			unhex("0000000000000008 00"), unhex("00000000ffffffff 03"), unhex("0000000000000009 63"), unhex("000000000000000a 00 00"),
 			unhex("0000000070000000 06"), header(wire.Header{Type: wire.RPCResponse}),
-			rpc(one(0, 0))[:30], // and then silence
 		} {
 			c := r.raw()
 			c.send(frame)
@@ -179,6 +178,14 @@ func TestBadFramesClose(t *testing.T) {
 		c = r.raw()
 		c.send(header(wire.Header{Type: wire.RPCRequest, BodyLen: wire.MaxChunk}))
 		c.expect(wire.RPCFailure, "the limit is 8388608")
+		c.expectEnd()
+	})
+}
+
+func TestSilenceWithinAFrameCloses(t *testing.T) {
+	onBothDrivers(t, setup{engine: engine.Options{IdleTimeout: 200 * time.Millisecond}}, func(t *testing.T, r *rig) {
+		c := r.raw()
+		c.send(rpc(one(0, 0))[:30])
 		c.expectEnd()
 	})
 }
