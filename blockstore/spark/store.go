@@ -34,11 +34,13 @@ type Options struct {
 	// disks that are still there, before it is forgotten. The default is 5 minutes.
 	Expiry time.Duration
 	// Retention, if set, deletes an app that has neither written nor fetched for
-	// this long, even if it is still running.
+	// this long, even if it is still running. That time starts over at [Open].
 	Retention time.Duration
 	// MaxExecutors limits the registrations. The default is 100,000.
 	MaxExecutors int
-	Logger       *slog.Logger
+	// Logger is told of disks that are out of reach, and of what is cleared away.
+	// Nil means silence.
+	Logger *slog.Logger
 }
 
 // A Store knows which executor keeps its files where. It is a [shuffle.Catalog],
