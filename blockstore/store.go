@@ -29,7 +29,8 @@ type Options struct {
 	MinFree int64
 	// Retention clears an app once nobody has written to it, and this Store has
 	// opened none of its outputs, for so long. That time starts over at [Open].
-	// Zero keeps apps until removed.
+	// A server opens an output that it keeps serving every 10 minutes. Zero keeps
+	// apps until removed.
 	Retention time.Duration
 	// TombstoneTTL is how long a removed app or shuffle answers
 	// [shuffle.ErrRemoved] and refuses writers. Zero means 10 minutes.

@@ -1,9 +1,9 @@
 // Package outputs caches the indexes of map outputs together with their open
 // data files, and reads those files with and without waiting for the disk.
 //
-// An index stays until its room is needed. A descriptor stays for a few seconds
-// at most, because others delete these files and it would keep their disk
-// space; the file is then opened again by path, and recognised by its inode.
+// An index stays for some minutes. A descriptor stays for a few seconds at most,
+// because others delete these files and it would keep their disk space; the
+// file is then opened again by path, and recognised by its inode.
 package outputs
 
 import (
@@ -55,7 +55,10 @@ const (
 	recheckAfter = 50 * time.Millisecond // how long a file is trusted to be there
 	fileLife     = 4 * time.Second
 	indexIdle    = time.Minute
-	entryCost    = 512 // an entry, its list element and its share of the map
+	// indexLife sends even a busy output back to its resolver now and then, which
+	// is how a store's retention learns that the app is still read.
+	indexLife = 9 * time.Minute
+	entryCost = 512 // an entry, its list element and its share of the map
 )
 
 // A Cache is safe for concurrent use.
@@ -86,6 +89,7 @@ type entry struct {
 	used                  atomic.Bool
 	untold                atomic.Bool  // the kernel does not say what it has of the file
 	aheadEnd, aheadLength atomic.Int64 // of the last ReadAhead
+	loaded                time.Duration
 	access                access
 	id                    identity
 	path                  string

@@ -74,7 +74,7 @@ func (c *Cache) openFile(ctx context.Context, key Key, disk string, open Opener)
 	if err != nil {
 		return nil, err
 	}
-	e := &entry{key: key, disk: disk, access: accessBlind}
+	e := &entry{key: key, disk: disk, loaded: c.Now(), access: accessBlind}
 	h, err := e.describe(file, index)
 	if err != nil {
 		_ = file.Close()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -102,6 +103,26 @@ func TestAnOutputForgottenWhileItLoadsIsNotCached(t *testing.T) {
 		if _, cached := c.Disk(want); cached == forget {
 			t.Errorf("forgotten %v, cached %v", forget, cached)
 		}
+	}
+}
+
+func TestAnOutputInConstantUseGoesBackToItsResolver(t *testing.T) {
+	files, id := testfiles.New(t), shuffle.ID{App: "a"}.Output(0, 0)
+	files.Add(id, 10)
+	c, want := New(0, 0), &Want{Key: Key{Owner: NativeOwner("a")}}
+	defer c.Close()
+	f, err := c.Load(t.Context(), want, "", func(ctx context.Context) (*os.File, *shuffle.Index, error) { return files.Open(ctx, id) })
+	testenv.Must(t, err)
+	f.Release()
+	var minutes time.Duration
+	for c.lookup(want) != nil && minutes <= 10 {
+		minutes++
+		c.mu.Lock()
+		c.sweepLocked(c.Now() + minutes*time.Minute)
+		c.mu.Unlock()
+	}
+	if minutes < 5 || minutes > 10 {
+		t.Errorf("it stayed for %d minutes", minutes)
 	}
 }
 

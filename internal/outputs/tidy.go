@@ -2,7 +2,7 @@ package outputs
 
 import "time"
 
-// tidy closes old descriptors and drops idle indexes.
+// tidy closes old descriptors, and drops idle and old indexes.
 func (c *Cache) tidy() {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
@@ -20,13 +20,17 @@ func (c *Cache) tidy() {
 		c.closeFilesLocked(func(f *File) bool { return now-f.opened >= fileLife })
 		if now-swept >= indexIdle {
 			swept = now
-			for _, e := range c.entries {
-				if !e.used.Swap(false) {
-					c.dropLocked(e)
-				}
-			}
+			c.sweepLocked(now)
 		}
 		c.mu.Unlock()
+	}
+}
+
+func (c *Cache) sweepLocked(now time.Duration) {
+	for _, e := range c.entries {
+		if !e.used.Swap(false) || now-e.loaded >= indexLife {
+			c.dropLocked(e)
+		}
 	}
 }
 
