@@ -14,28 +14,38 @@ import (
 //
 // Like every method here that takes a read, it adds the records to the read's
 // metrics, returns the read's errors as they are, and closes the read once the
-// stream has taken its blocks.
+// stream has taken its blocks or has failed.
 func (s Schema[K, V]) Read(ctx context.Context, read *fetcher.Read) Stream[K, V] {
-	return s.read(ctx, blocksOf(read))
+	return closing(read, s.read(ctx, blocksOf(read)))
 }
 
 // ReadSorted returns the records of a read in key order. Those with equal keys
 // stay in the order they arrived. With [ByRange], partitions read in turn give one
 // sorted whole.
 func (s Schema[K, V]) ReadSorted(ctx context.Context, read *fetcher.Read, opts Options) Stream[K, V] {
-	return s.readSorted(ctx, blocksOf(read), opts)
+	return closing(read, s.readSorted(ctx, blocksOf(read), opts))
 }
 
 // Read returns one combiner for each key in the blocks of a read. It yields the
 // first only after the last block has arrived, so a lost map fails it before any
 // result is out.
 func (a Aggregation[K, V, C]) Read(ctx context.Context, read *fetcher.Read, opts Options) Stream[K, C] {
-	return a.read(ctx, blocksOf(read), opts)
+	return closing(read, a.read(ctx, blocksOf(read), opts))
 }
 
 // Read returns each key in the blocks of a read with its values.
 func (g Grouping[K, V]) Read(ctx context.Context, read *fetcher.Read, opts Options) Stream[K, iter.Seq2[V, error]] {
-	return g.read(ctx, blocksOf(read), opts)
+	return closing(read, g.read(ctx, blocksOf(read), opts))
+}
+
+// closing closes the read of a stream that fails before it comes to the blocks.
+func closing[K, V any](read *fetcher.Read, s Stream[K, V]) Stream[K, V] {
+	return func(yield func(K, V) error) error {
+		if read != nil {
+			defer read.Close()
+		}
+		return s(yield)
+	}
 }
 
 func blocksOf(read *fetcher.Read) source {

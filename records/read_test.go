@@ -118,3 +118,27 @@ func TestAReadThatWasUsedIsNotAnEmptyOne(t *testing.T) {
 	_, err = collect(schema.Read(n.ctx, read))
 	wantError(t, err, shuffle.ErrClosed, "start another")
 }
+
+func TestAStreamThatFailsBeforeItsFirstBlockClosesItsRead(t *testing.T) {
+	schema := textSchema(1, Uncompressed)
+	n := shuffled(t, nil, schema.Write, []pair{{"key", "value"}})
+	ended, cancel := context.WithCancel(n.ctx)
+	cancel()
+	small := Options{MaxBytes: 1}
+	failure := func(_ any, err error) error { return err }
+	for name, use := range map[string]func(*fetcher.Read) error{
+		"an ended context":  func(r *fetcher.Read) error { return failure(collect(schema.Read(ended, r))) },
+		"too little memory": func(r *fetcher.Read) error { return failure(collect(schema.ReadSorted(n.ctx, r, small))) },
+		"no function": func(r *fetcher.Read) error {
+			return failure(collect(ReduceByKey(schema, nil).Read(n.ctx, r, Options{})))
+		},
+		"no partitions": func(r *fetcher.Read) error {
+			return failure(collect(GroupByKey(textSchema(0, LZ4)).Read(n.ctx, r, Options{})))
+		},
+	} {
+		var m fetcher.Metrics
+		if err := use(n.read(&m)); err == nil || m.Finished.IsZero() {
+			t.Errorf("%s: got %v, and a read that ended at %v", name, err, m.Finished)
+		}
+	}
+}
