@@ -21,18 +21,26 @@ func Partition(name string, r io.Reader, partitions int, warn func(string), emit
 	if err != nil && !errors.Is(err, io.EOF) {
 		return inputError(name, err)
 	}
+	if string(start) == bom {
+		return nil // how some editors save an empty file
+	}
 	if err := sniff(&input{name: name}, start, warn); err != nil {
 		return err
 	}
 	scanner := bufio.NewScanner(buffered)
 	scanner.Buffer(make([]byte, 64<<10), maxStreamedLine)
+	searched := 0 // of a line that has come in part, so that no byte is searched twice
 	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		if end := bytes.IndexByte(data, '\n') + 1; end > 0 {
+		if n := bytes.IndexByte(data[searched:], '\n'); n >= 0 {
+			end := searched + n + 1
+			searched = 0
 			return end, data[:end], nil
 		}
 		if atEOF && len(data) > 0 {
+			searched = 0
 			return len(data), append(bytes.Clone(data), '\n'), nil
 		}
+		searched = len(data)
 		return 0, nil, nil
 	})
 	for scanner.Scan() {
