@@ -108,15 +108,15 @@ func (c *client) copy(ctx context.Context, store *storeFlags, from, to string, s
 		return sluice.Copied{}, blameFlags(err)
 	}
 	defer node.Close()
-	if err := c.probe(ctx, node.Store(), to, scope); err != nil {
+	if err := c.probe(ctx, node.Store(), from, to, scope); err != nil {
 		return sluice.Copied{}, err
 	}
 	return node.Copy(ctx, from, scope)
 }
 
-// probe commits an empty output and asks the service for it, so that no copy is
-// registered at an address that cannot serve it.
-func (c *client) probe(ctx context.Context, store *blockstore.Store, addr string, scope shuffle.Scope) error {
+// probe commits an empty output and asks both services for it, so that no copy is
+// registered at an address that cannot serve it, or is the very file it copies.
+func (c *client) probe(ctx context.Context, store *blockstore.Store, from, to string, scope shuffle.Scope) error {
 	app, _ := scope.App()
 	id := shuffle.ID{App: cmp.Or(app, c.options.Key.App(), "sluice-probe"), Shuffle: math.MaxInt32}.Output(0, rand.Int64())
 	writer, err := store.Create(ctx, id, blockstore.WriterOptions{Partitions: 1, InOrder: true})
@@ -127,7 +127,18 @@ func (c *client) probe(ctx context.Context, store *blockstore.Store, addr string
 	if err != nil {
 		return err
 	}
-	err = c.checkServed(ctx, addr, id, commit.Status.Content)
+	if err = c.checkServed(ctx, to, id, commit.Status.Content); err == nil {
+		err = c.checkApart(ctx, from, id)
+	}
 	_, left := store.Remove(context.WithoutCancel(ctx), shuffle.OutputScope(id))
 	return errors.Join(err, left)
+}
+
+// checkApart makes sure that the node at from lacks what was just committed in --dir.
+func (c *client) checkApart(ctx context.Context, from string, id shuffle.OutputID) error {
+	for _, err := range c.fetcher.List(ctx, from, shuffle.OutputScope(id)) {
+		return cmp.Or(err, cli.Hint(fmt.Errorf("the node at %s serves this --dir too, so nothing would be copied", from),
+			"Run this on the host that is to hold the copies, with the --dir and --addr of its service."))
+	}
+	return nil
 }
