@@ -56,6 +56,8 @@ failure leaves no partial output.`,
 			return cli.Usagef("--tracker is missing: only it knows every map of a shuffle")
 		case isOutput && *wait:
 			return cli.Usagef("--wait is for a whole shuffle, not one map")
+		case *path == "":
+			return cli.Usagef("--out is empty: name a file, or - for standard output")
 		case *stream && *path != "-":
 			return cli.Usagef("--stream is for standard output, not --out")
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -38,8 +39,12 @@ servers' --tombstone-ttl. Removing what is not there is no error.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		scopes := make([]shuffle.Scope, len(args))
 		for i, arg := range args {
+			// It is what "etl/$n" becomes when n is unset.
+			if strings.HasSuffix(arg, "/") {
+				return cli.Usagef("%q ends with a slash: add the number, or drop the slash to remove all of it", arg)
+			}
 			var err error
-			if scopes[i], err = parse(parseScope, arg); err != nil {
+			if scopes[i], err = parse(shuffle.ParseScope, arg); err != nil {
 				return err
 			}
 			if _, named := scopes[i].App(); !named {
@@ -78,7 +83,7 @@ func (c *client) remove(ctx context.Context, scope shuffle.Scope) (removed remov
 	if err != nil {
 		return removed, err
 	}
-	if output, single := scope.Output(); single && len(shuffles) > 0 {
+	if output, single := scope.Output(); single && len(shuffles) > 0 && output.Map < shuffles[0].Maps {
 		err = c.forgetOutput(ctx, output)
 	} else if !single && c.tracker != nil {
 		if id, ok := scope.Shuffle(); ok {
