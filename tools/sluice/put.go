@@ -185,11 +185,11 @@ func readInput(ctx context.Context, path string, use func(io.Reader) error) erro
 	r, w := io.Pipe()
 	defer r.Close()
 	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
-	go func() { w.CloseWithError(copyInput(w, path)) }()
+	go func() { w.CloseWithError(copyInput(ctx, w, path)) }()
 	return use(r)
 }
 
-func copyInput(w io.Writer, path string) (err error) {
+func copyInput(ctx context.Context, w io.Writer, path string) (err error) {
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {
@@ -197,8 +197,10 @@ func copyInput(w io.Writer, path string) (err error) {
 		}
 		defer file.Close()
 	}
-	_, err = io.Copy(w, file)
-	return err
+	if _, err := io.Copy(w, file); err != nil {
+		return err
+	}
+	return cli.ConfirmEnd(ctx, file)
 }
 
 // compare checks that an earlier commit of this name holds the bytes just read.

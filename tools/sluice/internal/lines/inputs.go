@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // An input is bytes that can be read at any offset: a file, or the copy of
@@ -68,7 +70,7 @@ func (f *finder) find(ctx context.Context, paths []string) (err error) {
 	for i, path := range paths {
 		switch {
 		case path == "-":
-			err = f.copy(ctx, "standard input", func() (io.ReadCloser, error) { return io.NopCloser(f.stdin), nil })
+			err = f.copy(ctx, "standard input", f.stdin)
 		case infos[i].IsDir():
 			err = f.folder(ctx, path, infos[i])
 		default:
@@ -120,7 +122,7 @@ func (f *finder) folder(ctx context.Context, dir string, info fs.FileInfo) error
 func (f *finder) file(ctx context.Context, path string, info fs.FileInfo) error {
 	// Files under /proc claim to be empty.
 	if !info.Mode().IsRegular() || info.Size() == 0 {
-		return f.copy(ctx, path, func() (io.ReadCloser, error) { return os.Open(path) })
+		return f.copy(ctx, path, nil)
 	}
 	f.files++
 	f.inputs = append(f.inputs, input{name: path, path: path, size: info.Size()})
@@ -128,37 +130,36 @@ func (f *finder) file(ctx context.Context, path string, info fs.FileInfo) error 
 }
 
 // copy appends a stream to the spool file, where maps can share it out and a
-// sample can be drawn from it.
-func (f *finder) copy(ctx context.Context, name string, open func() (io.ReadCloser, error)) (err error) {
+// sample can be drawn from it. If r is nil, it opens the file of that name.
+func (f *finder) copy(ctx context.Context, name string, r io.Reader) (err error) {
 	if f.spool == nil {
 		if f.spool, err = os.Create(filepath.Join(f.scratch, "input")); err != nil {
 			return err
 		}
 	}
-	// Nothing interrupts the opening of a FIFO or a read from a terminal, so after
-	// cancellation this goroutine stays until that returns.
 	var size int64
-	done := make(chan error, 1)
-	go func() {
-		r, err := open()
-		if err != nil {
-			done <- inputError(name, err)
-			return
+	err = cli.Interruptibly(ctx, func() (err error) {
+		if r == nil {
+			file, err := os.Open(name)
+			if err != nil {
+				return inputError(name, err)
+			}
+			defer file.Close()
+			r = file
 		}
-		size, err = io.Copy(spoolWriter{f}, namedReader{name, r})
-		_ = r.Close()
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case err := <-done:
-		if f.files++; size > 0 {
-			f.inputs = append(f.inputs, input{name: name, path: f.spool.Name(), base: f.filled, size: size})
-			f.filled += size
+		if size, err = io.Copy(spoolWriter{f}, namedReader{name, r}); err != nil {
+			return err
 		}
+		return cli.ConfirmEnd(ctx, r)
+	})
+	if err != nil {
 		return err
 	}
+	if f.files++; size > 0 {
+		f.inputs = append(f.inputs, input{name: name, path: f.spool.Name(), base: f.filled, size: size})
+		f.filled += size
+	}
+	return nil
 }
 
 type namedReader struct {
