@@ -68,7 +68,7 @@ failure leaves no partial output.`,
 				return err
 			}
 			if *stream {
-				return c.stream(ctx, request, cmd.OutOrStdout())
+				return cli.Interruptibly(ctx, func() error { return c.stream(ctx, request, cmd.OutOrStdout()) })
 			}
 			return whole.Write(ctx, *path, cmd.OutOrStdout(), func(file *os.File) error {
 				_, err := c.fetcher.FetchTo(ctx, request, file)

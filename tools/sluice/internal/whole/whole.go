@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // Write has fill write a temporary file and, only if that succeeds, puts it in
@@ -22,6 +24,9 @@ func Write(ctx context.Context, path string, stdout io.Writer, fill func(*os.Fil
 	old, err := os.Stat(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
+		if target, err := os.Readlink(path); err == nil {
+			return fmt.Errorf("cannot write %s: it is a link to %s, which does not exist", path, target)
+		}
 		return replace(path, nil, fill)
 	case err != nil:
 		return err
@@ -32,7 +37,11 @@ func Write(ctx context.Context, path string, stdout io.Writer, fill func(*os.Fil
 		}
 		return replace(path, old, fill)
 	}
-	special, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	var special *os.File
+	err = cli.Interruptibly(ctx, func() (err error) { // a FIFO opens once it has a reader
+		special, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -84,13 +93,8 @@ func spool(ctx context.Context, w io.Writer, fill func(*os.File) error) error {
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	for err == nil {
-		if _, err = io.CopyN(w, file, 1<<20); err == nil {
-			err = ctx.Err()
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
+	return cli.Interruptibly(ctx, func() error {
+		_, err := io.Copy(w, file)
+		return err
+	})
 }

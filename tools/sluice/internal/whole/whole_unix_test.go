@@ -3,6 +3,7 @@
 package whole
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -54,5 +55,27 @@ func TestAPipeGetsAllOrNothing(t *testing.T) {
 		if b := <-got; string(b) != want || !errors.Is(err, result) {
 			t.Errorf("the reader got %q and the writer %v; want %q and %v", b, err, want, result)
 		}
+	}
+}
+
+func TestALinkToNothingIsKept(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "link")
+	testenv.Must(t, os.Symlink("target", link))
+	err := Write(t.Context(), link, nil, writing("new", nil))
+	if _, gone := os.Readlink(link); gone != nil || err == nil {
+		t.Errorf("writing gave %v, and reading the link %v", err, gone)
+	}
+}
+
+func TestAPipeThatNobodyOpensDoesNotOutlastTheContext(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "pipe")
+	testenv.Must(t, syscall.Mkfifo(path, 0o600))
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error, 1)
+	go func() { result <- Write(ctx, path, nil, writing("whole", nil)) }()
+	cancel()
+	testenv.Until(t, "Write has returned", func() bool { return len(result) > 0 })
+	if err := <-result; !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }
