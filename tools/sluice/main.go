@@ -19,7 +19,7 @@ func rootCommand() *cobra.Command {
 		Long: `Sluice moves the outputs of map tasks to the reducers that need them.
 
 Every flag can also be set in the environment: --block-size is SLUICE_BLOCK_SIZE.
-Exit codes: 0 success, 1 failure, 2 bad usage, 130 interrupted.`,
+Exit codes: 0 success, 1 failure, 2 bad usage, 130 interrupted, 141 output closed.`,
 		Example: `  sluice bench                          measure this machine
   sluice shuffle --out parts logs/      group the lines of files by key
   sluice serve --dir /var/lib/sluice    run the shuffle service`,

@@ -70,7 +70,7 @@ and the parts appear in it only once all of them are whole.`,
 		if err != nil {
 			return shuffleHint(err)
 		}
-		return printShuffleReport(out, opts.Out, report)
+		return cli.Hint(printShuffleReport(out, opts.Out, report), "The parts in %q are whole; only the report is lost.", opts.Out)
 	}
 	return cmd
 }

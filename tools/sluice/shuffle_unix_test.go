@@ -65,3 +65,23 @@ func TestShuffleLeavesNothingWhenAWriteFails(t *testing.T) {
 	cmd.Dir, cmd.Env = d.dir, testbin.Environ()
 	d.fails(d.wait(testbin.Spawn(t, cmd)), 1, "file too large")
 }
+
+func TestShuffleOutlivesTheReaderOfItsWarnings(t *testing.T) {
+	d := newShuffleDir(t, map[string]string{"in.csv": "a,b\n"})
+	cmd := testbin.Command(t, "shuffle", "--partitions", "1", "--temp-dir", d.temp, "--out", d.path("out"), d.path("in.csv"))
+	cmd.Stderr = closedPipe(t)
+	testenv.Must(t, cmd.Run())
+	if parts := d.lines("out"); len(parts) != 1 || len(parts[0]) != 1 {
+		t.Errorf("the parts hold %q", parts)
+	}
+}
+
+func TestShuffleSaysThatThePartsAreWholeIfOnlyItsReportFails(t *testing.T) {
+	d := newShuffleDir(t, map[string]string{"in": "a\n"})
+	cmd := testbin.Command(t, "shuffle", "--out", d.path("out"), d.path("in"))
+	var stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = closedPipe(t), &stderr
+	if err := cmd.Run(); err == nil || !strings.Contains(stderr.String(), "are whole") {
+		t.Errorf("got %v, with %q", err, &stderr)
+	}
+}

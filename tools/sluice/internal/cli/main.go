@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"strings"
@@ -19,12 +20,15 @@ const (
 	ExitFailure     = 1
 	ExitUsage       = 2
 	ExitInterrupted = 130
+	ExitClosedPipe  = 141 // as shells report SIGPIPE
 )
 
 // Main runs the command line of the process and returns its exit code. The
 // command's context ends at the first SIGINT, SIGTERM or SIGHUP; a second one
 // ends the process at once.
 func Main(root *cobra.Command) int {
+	// A reader that leaves must neither end a server nor cut a cleanup short.
+	signal.Ignore(syscall.SIGPIPE)
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signals = append(signals, syscall.SIGHUP)
@@ -65,12 +69,16 @@ func run(ctx context.Context, root *cobra.Command) int {
 		fmt.Fprintf(stderr, "%s: interrupted\n", name)
 		return ExitInterrupted
 	}
+	hinted, hasHint := errors.AsType[hintError](err)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE) && !hasHint {
+		return ExitClosedPipe
+	}
 	fmt.Fprintf(stderr, "%s: %s\n", name, strings.TrimSpace(err.Error()))
 	if _, usage := errors.AsType[usageError](err); usage || !began {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", name)
 		return ExitUsage
 	}
-	if hinted, ok := errors.AsType[hintError](err); ok {
+	if hasHint {
 		fmt.Fprintln(stderr, hinted.hint)
 	}
 	return ExitFailure
