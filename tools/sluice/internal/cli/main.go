@@ -48,6 +48,8 @@ func run(ctx context.Context, root *cobra.Command) int {
 		return refuseNegatives(cmd.Flags())
 	}
 
+	refuseUnknownTopics(root)
+
 	// Whatever cobra refuses before a command begins is bad usage.
 	began := false
 	for _, cmd := range root.Commands() {
@@ -82,6 +84,24 @@ func run(ctx context.Context, root *cobra.Command) int {
 		fmt.Fprintln(stderr, hinted.hint)
 	}
 	return ExitFailure
+}
+
+// refuseUnknownTopics makes bad usage of what cobra's own commands would answer
+// with some help and success.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.RunE = func(*cobra.Command, []string) error { return Usagef("name a shell: bash, zsh, fish or powershell") }
+		}
+	}
 }
 
 type usageError struct{ error }
