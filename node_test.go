@@ -249,3 +249,61 @@ func TestANodeLeavesNothingBehind(t *testing.T) {
 		t.Errorf("left %v, and %d descriptors of %d", left, testenv.Descriptors(t), before)
 	}
 }
+
+// commit writes one attempt of map 0, with a single block.
+func commit(t *testing.T, node *sluice.Node, attempt int64, block string) error {
+	w, err := node.Create(t.Context(), id.Output(0, attempt), sluice.WriteOptions{})
+	must(t, err)
+	must(t, w.Append(0, []byte(block)))
+	_, err = w.Commit(t.Context())
+	return err
+}
+
+// text returns all that a read yields.
+func text(ctx context.Context, r *fetcher.Read) (string, error) {
+	var got bytes.Buffer
+	for block, err := range r.All(ctx) {
+		if err == nil {
+			_, err = block.WriteTo(&got)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return got.String(), nil
+}
+
+func wantText(t *testing.T, node *sluice.Node, want string) {
+	t.Helper()
+	r, err := node.Read(t.Context(), id, sluice.Partition(0), sluice.ReadOptions{})
+	must(t, err)
+	if got, err := text(t.Context(), r); err != nil || got != want {
+		t.Errorf("read %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestALateReportSparesNewBytesUnderTheOldName(t *testing.T) {
+	ctx, node := testenv.Context(t), start(t, sluice.Options{})
+	rewritten := make(chan struct{})
+	reader := start(t, sluice.Options{Tracker: node.Addr(), Fetcher: fetcher.Options{
+		Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			select {
+			case <-rewritten:
+			case <-ctx.Done():
+			}
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		},
+	}})
+	must(t, node.Register(ctx, id, 1, 1))
+	must(t, commit(t, node, 0, "old"))
+	slow, err := reader.Read(ctx, id, sluice.Partition(0), sluice.ReadOptions{ReportLost: true})
+	must(t, err)
+	_, err = node.Store().Remove(ctx, shuffle.OutputScope(id.Output(0, 0)))
+	must(t, err)
+	must(t, commit(t, node, 0, "new"))
+	close(rewritten)
+	if _, err := text(ctx, slow); !errors.Is(err, shuffle.ErrLost) {
+		t.Errorf("the read of the old bytes: %v", err)
+	}
+	wantText(t, reader, "new")
+}

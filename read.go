@@ -76,7 +76,7 @@ func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptio
 			// A report that fails is made again by the next read of that copy.
 			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 			defer cancel()
-			_, _ = n.tracker.RemoveOutput(ctx, lost.Block.OutputID, lost.Location)
+			_, _ = n.tracker.RemoveOutput(ctx, lost.Block.OutputID, lost.Location, lost.Content)
 			if o.OnLost != nil {
 				o.OnLost(lost)
 			}

@@ -91,7 +91,8 @@ func KindOf(err error) Kind {
 type BlockError struct {
 	Block    BlockID
 	Location Location
-	Err      error // holds the Kind
+	Content  ContentID // of the output that was sought; zero if unknown
+	Err      error     // holds the Kind
 }
 
 func (e *BlockError) Error() string {

@@ -98,7 +98,7 @@ func (c *call) details() []any {
 	case *wire.TrackerLoss:
 		return append(attrs, "lost", m.Name)
 	case *wire.TrackerRemoveOutput:
-		return append(attrs, "output", m.Output.String(), "location", m.Location.String())
+		return append(attrs, "output", m.Output.String(), "location", m.Location.String(), "content", m.Content.String())
 	}
 	return attrs
 }

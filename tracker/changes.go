@@ -73,14 +73,15 @@ func (c *Client) AddAll(ctx context.Context, id shuffle.ID, statuses []shuffle.M
 }
 
 // RemoveOutput forgets one attempt at one location, and reports whether it was
-// there. Any other attempt or copy stays, so a late report of a failure does no
-// harm. It reports false, too, if only a retry of the call was answered.
-func (c *Client) RemoveOutput(ctx context.Context, id shuffle.OutputID, location shuffle.Location) (bool, error) {
+// there. Any other attempt or copy stays, and so does an output with another
+// content id, so a late report of a failure does no harm. A zero content id matches
+// any. It reports false, too, if only a retry of the call was answered.
+func (c *Client) RemoveOutput(ctx context.Context, id shuffle.OutputID, location shuffle.Location, content shuffle.ContentID) (bool, error) {
 	if err := cmp.Or(id.Validate(), location.Validate()); err != nil {
 		return false, err
 	}
 	var reply wire.TrackerCount
-	err := c.change(ctx, wire.KindTrackerRemoveOutput, &wire.TrackerRemoveOutput{Output: id, Location: location}, &reply)
+	err := c.change(ctx, wire.KindTrackerRemoveOutput, &wire.TrackerRemoveOutput{Output: id, Location: location, Content: content}, &reply)
 	return reply.Outputs > 0, err
 }
 

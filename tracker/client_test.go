@@ -256,7 +256,7 @@ func TestPagedLookupIsOneSnapshot(t *testing.T) {
 	between = sync.OnceFunc(func() {
 		for _, index := range []int{0, maps - 1} {
 			add(t, registry.Client(), statusOf(index, 1, "b", partitions))
-			_, err := registry.Client().RemoveOutput(ctx, id.Output(index, 0), at("a"))
+			_, err := registry.Client().RemoveOutput(ctx, id.Output(index, 0), at("a"), 0)
 			must(t, err)
 		}
 	})
@@ -284,7 +284,7 @@ func TestPagedLookupIsOneSnapshot(t *testing.T) {
 	// Under endless change it gives up, and mixes no snapshots.
 	between = func() {
 		add(t, registry.Client(), statusOf(1, 0, "c", partitions))
-		_, _ = registry.Client().RemoveOutput(ctx, id.Output(1, 0), at("c"))
+		_, _ = registry.Client().RemoveOutput(ctx, id.Output(1, 0), at("c"), 0)
 	}
 	_, err := c.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: shuffle.Range{End: partitions - 1}})
 	wantKind(t, err, shuffle.ErrBusy)

@@ -248,7 +248,7 @@ func (w *walk) next() {
 		if copies := slices.Concat(s.maps[output.Map]...); len(copies) > 0 && dice < 80 {
 			output.Attempt, location = copies[0].Attempt, copies[0].Location
 		}
-		got, err := c.RemoveOutput(ctx, output, location)
+		got, err := c.RemoveOutput(ctx, output, location, 0)
 		w.same("remove output", got, err, 0 < s.remove(func(o shuffle.MapStatus) bool {
 			return o.Map == output.Map && o.Attempt == output.Attempt && o.Location == location
 		}), nil)

@@ -106,8 +106,8 @@ func (s *script) run(command string, args []string) (any, error) {
 		return s.add(args)
 	case "lookup": // PARTITIONS [MAPS] [PINNED-OUTPUT...]
 		return s.lookup(args)
-	case "remove-output": // OUTPUT LOCATION
-		return c.RemoveOutput(ctx, s.output(args[0]), s.location(args[1]))
+	case "remove-output": // OUTPUT LOCATION [CONTENT]
+		return c.RemoveOutput(ctx, s.output(args[0]), s.location(args[1]), shuffle.ContentID(s.number(append(args, "0")[2])))
 	case "remove-executor": // APP|* EXECUTOR
 		return c.RemoveExecutor(ctx, app(), args[1])
 	case "remove-host": // APP|* HOST

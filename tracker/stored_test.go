@@ -87,7 +87,7 @@ func (l *life) step(ctx context.Context, c *tracker.Client) (err error) {
 	case 1:
 		_, err = c.AddAll(ctx, l.id, []shuffle.MapStatus{statusOf(0, 0, "a", 500), statusOf(1, 0, "a", 500), statusOf(2, 0, "b", 500)})
 	case 2:
-		_, err = c.RemoveOutput(ctx, l.id.Output(1, 0), at("a"))
+		_, err = c.RemoveOutput(ctx, l.id.Output(1, 0), at("a"), 0)
 	case 3:
 		var info tracker.Info
 		info, err = c.Describe(ctx, l.id)

@@ -10,17 +10,18 @@ import (
 type TrackerRemoveOutput struct {
 	Output   shuffle.OutputID
 	Location shuffle.Location
+	Content  shuffle.ContentID // zero for any
 }
 
 // Append implements Message.
 func (m *TrackerRemoveOutput) Append(b []byte) []byte {
-	return appendTrackerLocation(appendOutputID(b, m.Output), m.Location)
+	return binary.BigEndian.AppendUint64(appendTrackerLocation(appendOutputID(b, m.Output), m.Location), uint64(m.Content))
 }
 
 // Decode implements Message.
 func (m *TrackerRemoveOutput) Decode(body []byte) error {
 	c := cursor{b: body}
-	*m = TrackerRemoveOutput{Output: c.outputID(), Location: c.trackerLocation()}
+	*m = TrackerRemoveOutput{Output: c.outputID(), Location: c.trackerLocation(), Content: shuffle.ContentID(c.fixed64())}
 	return c.err
 }
 

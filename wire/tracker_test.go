@@ -58,7 +58,7 @@ var trackerGolden = []struct {
 	{"wait reply", &TrackerWaitReply{true}, "01"},
 	{"addresses", &TrackerAddresses{trackerID, "a:1"}, "03617070 07 03613a31"},
 	{"addresses reply", &TrackerAddressesReply{[]string{"b:1", "c:1"}, false}, "02 03623a31 03633a31 00"},
-	{"remove output", &TrackerRemoveOutput{trackerID.Output(1, 2), trackerAt}, "03617070 07 01 02 026531 0768313a37333337 00"},
+	{"remove output", &TrackerRemoveOutput{trackerID.Output(1, 2), trackerAt, 0x10}, "03617070 07 01 02 026531 0768313a37333337 00 0000000000000010"},
 	{"loss", &TrackerLoss{"app", "e1", 5}, "03617070 026531 0000000000000005"},
 	{"app", &TrackerApp{"app"}, "03617070"},
 	{"count", &TrackerCount{130}, "8201"},

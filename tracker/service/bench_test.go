@@ -151,7 +151,7 @@ func BenchmarkLookup(b *testing.B) {
 				measure(b, &m, func(query tracker.Query) *tracker.Result {
 					b.StopTimer()
 					must(b, second(local.Add(b.Context(), id, extra)))
-					must(b, second(local.RemoveOutput(b.Context(), id.Output(0, 0), extra.Location)))
+					must(b, second(local.RemoveOutput(b.Context(), id.Output(0, 0), extra.Location, extra.Content)))
 					b.StartTimer()
 					return m.coldLookup(b, e, query)
 				})

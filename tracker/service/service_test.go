@@ -83,7 +83,7 @@ func TestKeyOfAnAppOpensNoOther(t *testing.T) {
 		"totals":          totalsErr,
 		"wait":            c.Wait(ctx, id),
 		"addresses":       second(c.Addresses(ctx, id)),
-		"remove_output":   second(c.RemoveOutput(ctx, id.Output(0, 0), here)),
+		"remove_output":   second(c.RemoveOutput(ctx, id.Output(0, 0), here, 0)),
 		"remove_executor": second(c.RemoveExecutor(ctx, "app", "e")),
 		"remove_host":     second(c.RemoveHost(ctx, "app", "h")),
 		"remove_shuffle":  c.RemoveShuffle(ctx, id),

@@ -11,7 +11,8 @@ import (
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
-// RemoveOutput forgets an attempt at one location, if it is there.
+// RemoveOutput forgets an attempt at one location, if it is there and is not
+// known to hold other bytes.
 func (s *State) RemoveOutput(m *wire.TrackerRemoveOutput) (*wire.TrackerCount, error) {
 	t, err := s.find(m.Output.ID)
 	if err = cmp.Or(m.Output.Validate(), m.Location.Validate(), err); err != nil {
@@ -21,7 +22,9 @@ func (s *State) RemoveOutput(m *wire.TrackerRemoveOutput) (*wire.TrackerCount, e
 		return nil, shuffle.ErrInvalid.Errorf("shuffle %v has %d maps, and so no map %d", t.id, len(t.maps), m.Output.Map)
 	}
 	place := t.places.index[m.Location]
-	n := s.drop(t, m.Output.Map, func(o output) bool { return o.attempt == m.Output.Attempt && o.place == place })
+	n := s.drop(t, m.Output.Map, func(o output) bool {
+		return o.attempt == m.Output.Attempt && o.place == place && (o.content == m.Content || o.content == 0 || m.Content == 0)
+	})
 	if n > 0 {
 		s.raiseEpoch()
 	}
