@@ -102,7 +102,7 @@ func (r *Read) reroute(s *span) {
 		s.err = shuffle.KindOf(s.err).Errorf("the local resolver failed: %v", s.err)
 	}
 	source := r.sources[s.rank]
-	failure := &shuffle.BlockError{Block: r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + s.damaged), Location: *r.location(s), Err: s.err}
+	failure := &shuffle.BlockError{Block: r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + s.damaged), Location: *r.location(s), Content: source.Content, Err: s.err}
 	kind := shuffle.KindOf(s.err)
 	if s.moveOn {
 		s.lane.suspect = true

@@ -59,7 +59,7 @@ func (c *cluster) everyRequest(from *sluice.Node, check func(name string, err er
 	check("totals", err)
 	check("wait", tr.Wait(ctx, job))
 	check("addresses", second(tr.Addresses(ctx, job)))
-	check("remove an output", second(tr.RemoveOutput(ctx, id, at)))
+	check("remove an output", second(tr.RemoveOutput(ctx, id, at, 0)))
 	check("remove an executor", second(tr.RemoveExecutor(ctx, job.App, at.Executor)))
 	check("remove a host", second(tr.RemoveHost(ctx, job.App, at.Addr)))
 	check("remove a shuffle", tr.RemoveShuffle(ctx, job))

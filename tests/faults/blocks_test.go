@@ -23,7 +23,7 @@ func TestAPromisedBlockThatIsNotThereIsAnError(t *testing.T) {
 		c.must(c.server.Register(c.ctx, job, 1, 3))
 		commit, err := c.write(c.server, id, small, 0, small).Commit(c.ctx)
 		c.must(err)
-		_, err = c.server.Tracker().RemoveOutput(c.ctx, id, c.server.Location())
+		_, err = c.server.Tracker().RemoveOutput(c.ctx, id, c.server.Location(), 0)
 		c.must(err)
 		commit.Status.Sizes[1], commit.Status.Epoch = shuffle.SizeOf(small), 0
 		_, err = c.server.Tracker().Add(c.ctx, job, commit.Status)

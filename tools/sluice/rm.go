@@ -129,7 +129,7 @@ func (c *client) forgetOutput(ctx context.Context, id shuffle.OutputID) error {
 		return err
 	}
 	for _, location := range found.Sources[0].Locations {
-		if _, err := c.tracker.RemoveOutput(ctx, id, location); err != nil {
+		if _, err := c.tracker.RemoveOutput(ctx, id, location, 0); err != nil {
 			return err
 		}
 	}
