@@ -12,13 +12,14 @@ import (
 // from the same place in it. It is valid until the read advances, unless it is
 // retained.
 type Block struct {
-	read   *Read
-	ctx    context.Context // of the call that yielded it, for Read and WriteTo
-	id     shuffle.BlockID
-	from   *shuffle.Location
-	length int64
-	data   []byte // in hand, and not yet taken
-	left   int64  // not yet in hand
+	read    *Read
+	ctx     context.Context // of the call that yielded it, for Read and WriteTo
+	id      shuffle.BlockID
+	from    *shuffle.Location
+	content shuffle.ContentID
+	length  int64
+	data    []byte // in hand, and not yet taken
+	left    int64  // not yet in hand
 
 	whole    int64 // what is charged for a buffer that Bytes made
 	retained bool
@@ -31,13 +32,16 @@ func (b *Block) ID() shuffle.BlockID { return b.id }
 // Location says which copy the block's latest bytes came from.
 func (b *Block) Location() shuffle.Location { return *b.from }
 
+// Content returns the content id of the block's source, which is zero if unknown.
+func (b *Block) Content() shuffle.ContentID { return b.content }
+
 // Len returns the length of the whole block.
 func (b *Block) Len() int64 { return b.length }
 
 // enterBlock presents the block before r.position.
 func (r *Read) enterBlock(ctx context.Context) *Block {
 	s, b := r.current, r.block
-	*b = Block{read: r, ctx: ctx, length: s.blocks[r.position-1].Length}
+	*b = Block{read: r, ctx: ctx, content: r.sources[s.rank].Content, length: s.blocks[r.position-1].Length}
 	b.id = r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + r.position - 1)
 	b.left = b.length
 	s.lane.metrics.Blocks++
@@ -229,7 +233,7 @@ func (b *Block) Release() {
 		}
 		r.unref(s)
 	}
-	*b = Block{id: b.id, from: b.from, length: b.length}
+	*b = Block{id: b.id, from: b.from, content: b.content, length: b.length}
 	if r.err != nil {
 		r.room.close()
 	}

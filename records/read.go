@@ -86,7 +86,7 @@ func decodeBlock(ctx context.Context, d *decoder, block *fetcher.Block) error {
 			return err
 		}
 		if err != nil && !d.refused {
-			return &shuffle.BlockError{Block: block.ID(), Location: block.Location(), Err: err}
+			return &shuffle.BlockError{Block: block.ID(), Location: block.Location(), Content: block.Content(), Err: err}
 		}
 		if err != nil {
 			return err
