@@ -67,8 +67,11 @@ func (k Kind) Name() string {
 	return kinds[k].name
 }
 
-// Is makes [ErrGarbled] match [ErrCorrupt].
-func (k Kind) Is(target error) bool { return k == ErrGarbled && target == ErrCorrupt }
+// Is makes [ErrGarbled] match [ErrCorrupt], and a kind from a later release
+// match [ErrInternal].
+func (k Kind) Is(target error) bool {
+	return k == ErrGarbled && target == ErrCorrupt || !k.known() && target == ErrInternal
+}
 
 // Errorf returns an error of this kind. It formats like [fmt.Errorf].
 func (k Kind) Errorf(format string, args ...any) error {
@@ -88,6 +91,10 @@ func KindOf(err error) Kind {
 }
 
 // A BlockError names the block that could not be read, and where it was sought.
+//
+// It can be sent to another process with encoding/json or encoding/gob. There Err
+// has the same text, and matches the same kinds and errors of package context; its
+// other types, such as those of package os, stay behind.
 type BlockError struct {
 	Block    BlockID
 	Location Location

@@ -21,7 +21,7 @@ type Error struct {
 // side becomes ErrBusy, since the asker may try again.
 func ErrorOf(err error) *Error {
 	text := err.Error()
-	return &Error{Kind: cmp.Or(shuffle.KindOf(err), shuffle.ErrBusy), Text: text[:min(len(text), maxErrorText)]}
+	return &Error{Kind: cmp.Or(shuffle.KindOf(err), shuffle.ErrBusy), Text: strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "?")}
 }
 
 func (e *Error) Error() string { return cmp.Or(e.Text, e.Kind.Error()) }
