@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/sluice-shuffle/sluice"
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // drive runs the maps that have no output, then the partitions that have no
@@ -42,12 +43,16 @@ func drive(ctx context.Context, files []string, lose bool) (map[string]int, erro
 	counts, victim := map[string]int{}, workers[0]
 	handle := func(w *worker, t task, r reply) (err error) {
 		switch {
-		case r.Lost && r.Blame != "":
-			log.Print(r.Err)
-			_, err = node.Tracker().RemoveExecutor(ctx, id.App, r.Blame)
-		case r.Err != "" && !r.Lost:
+		case r.Block != nil && errors.Is(r.Block, shuffle.ErrUnavailable):
+			log.Print(r.Block)
+			_, err = node.Tracker().RemoveExecutor(ctx, id.App, r.Block.Location.Executor)
+		case r.Block != nil:
+			log.Print(r.Block)
+			_, err = node.Tracker().RemoveOutput(ctx, r.Block.Block.OutputID, r.Block.Location, r.Block.Content)
+		case r.Missing != nil: // the next round runs them
+		case r.Err != "":
 			err = errors.New(r.Err)
-		case r.Err == "" && t.File == "":
+		case t.File == "":
 			maps.Copy(counts, r.Counts)
 			reduces = slices.DeleteFunc(reduces, func(other task) bool { return other == t })
 			if lose && w == victim {

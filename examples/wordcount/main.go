@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/records"
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // The driver and the workers share the shuffle's name and what it does.
@@ -39,10 +40,10 @@ type task struct {
 
 // A reply comes back the same way.
 type reply struct {
-	Counts map[string]int
-	Err    string
-	Lost   bool   // the task can succeed once maps have run again
-	Blame  string // the executor whose output could not be read, if any
+	Counts  map[string]int
+	Block   *shuffle.BlockError   // a reduce could not read this block
+	Missing *shuffle.MissingError // or the tracker lacks these maps
+	Err     string                // the text of any failure
 }
 
 func main() {

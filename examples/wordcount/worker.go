@@ -32,10 +32,9 @@ func work(ctx context.Context, tracker, dir string) error {
 			r.Counts, err = runReduce(ctx, node, t.Number)
 		}
 		if err != nil {
-			r = reply{Err: err.Error(), Lost: errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrCorrupt)}
-			if block, ok := errors.AsType[*shuffle.BlockError](err); ok {
-				r.Blame = block.Location.Executor
-			}
+			r = reply{Err: err.Error()}
+			r.Block, _ = errors.AsType[*shuffle.BlockError](err)
+			r.Missing, _ = errors.AsType[*shuffle.MissingError](err)
 		}
 		if err := replies.Encode(r); err != nil {
 			return err
