@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,10 +18,13 @@ func (n *Node) Remove(ctx context.Context, id ID) error {
 	if err != nil && !errors.Is(err, shuffle.ErrRemoved) && !errors.Is(err, shuffle.ErrNotRegistered) {
 		return err
 	}
+	addrs = append(addrs, n.swapUncleared(id, nil)...)
+	slices.Sort(addrs)
+	addrs = slices.Compact(addrs)
 	if err := n.tracker.RemoveShuffle(ctx, id); err != nil {
+		n.swapUncleared(id, addrs) // the tracker may have forgotten them all the same
 		return err
 	}
-	addrs = append(addrs, n.swapUncleared(id, nil)...)
 	scope, failures := shuffle.ShuffleScope(id), make([]error, len(addrs))
 	var group errgroup.Group
 	group.SetLimit(64)
