@@ -21,8 +21,8 @@ const copiers = 4
 type Copied struct {
 	Outputs int   // that this node now holds and has registered
 	Bytes   int64 // in those
-	// Skipped counts outputs that were left: Spark's, and those of shuffles that
-	// the tracker does not have.
+	// Skipped counts outputs that were left: Spark's, and those that the tracker
+	// does not have, which may be an earlier job's.
 	Skipped int
 }
 
@@ -84,12 +84,21 @@ func (n *Node) copyOutput(ctx context.Context, addr string, info shuffle.OutputI
 	}
 	id := info.ID
 	shape, err := n.tracker.Describe(ctx, id.ID)
-	if errors.Is(err, shuffle.ErrNotRegistered) || errors.Is(err, shuffle.ErrRemoved) {
+	if errors.Is(err, shuffle.ErrNotRegistered) || errors.Is(err, shuffle.ErrRemoved) || err == nil && id.Map >= shape.Maps {
 		return errSkipped
 	}
 	var index *shuffle.Index
 	if err == nil {
 		index, err = n.fetcher.Describe(ctx, addr, id)
+	}
+	if err == nil && index.Content == 0 {
+		err = shuffle.ErrUnsupported.Errorf("it has no content id, so a copy could not be told from other bytes")
+	}
+	if err == nil {
+		var known bool
+		if known, err = n.registered(ctx, id, index.Content); err == nil && !known {
+			return errSkipped
+		}
 	}
 	if err == nil {
 		err = n.pull(ctx, addr, id, index)
@@ -107,9 +116,6 @@ func (n *Node) copyOutput(ctx context.Context, addr string, info shuffle.OutputI
 
 // pull stores an output with its blocks back to back, as FetchTo lays them.
 func (n *Node) pull(ctx context.Context, addr string, id shuffle.OutputID, index *shuffle.Index) error {
-	if index.Content == 0 {
-		return shuffle.ErrUnsupported.Errorf("it has no content id, so a copy could not be told from other bytes")
-	}
 	var end int64
 	for p := range index.Blocks {
 		index.Blocks[p].Offset = end

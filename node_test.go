@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/internal/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -306,4 +307,113 @@ func TestALateReportSparesNewBytesUnderTheOldName(t *testing.T) {
 		t.Errorf("the read of the old bytes: %v", err)
 	}
 	wantText(t, reader, "new")
+}
+
+// afterAnEarlierRun returns a node with a fresh tracker, on a directory where an
+// earlier run left attempt 0 of the same shuffle.
+func afterAnEarlierRun(t *testing.T) *sluice.Node {
+	options := sluice.Options{Dirs: []string{t.TempDir()}}
+	earlier := start(t, options)
+	must(t, earlier.Register(t.Context(), id, 1, 1))
+	must(t, commit(t, earlier, 0, "earlier"))
+	must(t, earlier.Close())
+	node := start(t, options)
+	must(t, node.Register(t.Context(), id, 1, 1))
+	return node
+}
+
+func TestACommitNeverRegistersTheBytesOfAnEarlierRun(t *testing.T) {
+	node := afterAnEarlierRun(t)
+	if err := commit(t, node, 0, "later"); !errors.Is(err, shuffle.ErrExists) {
+		t.Errorf("under the name of the earlier run: %v", err)
+	}
+	must(t, commit(t, node, 1, "later"))
+	must(t, commit(t, node, 1, "a duplicate, which yields to the first"))
+	wantText(t, node, "later")
+}
+
+func TestACopyNeverRegistersTheBytesOfAnEarlierRun(t *testing.T) {
+	ctx, old := testenv.Context(t), afterAnEarlierRun(t)
+	heir, other := start(t, sluice.Options{Tracker: old.Addr()}), start(t, sluice.Options{Tracker: old.Addr()})
+	for range 2 { // before the map has run, and after
+		if copied, err := heir.Copy(ctx, old.Addr(), shuffle.Scope{}); err != nil || copied != (sluice.Copied{Skipped: 1}) {
+			t.Errorf("%+v: %v", copied, err)
+		}
+		must(t, commit(t, other, 0, "later"))
+	}
+	wantText(t, heir, "later")
+}
+
+func TestAnOutputThatTheTrackerRefusesIsDeleted(t *testing.T) {
+	ctx := testenv.Context(t)
+	for want, refuse := range map[shuffle.Kind]func(*sluice.Node) error{
+		shuffle.ErrRemoved: func(driver *sluice.Node) error { return driver.Remove(ctx, id) },
+		shuffle.ErrLost: func(driver *sluice.Node) error {
+			_, err := driver.Tracker().RemoveExecutor(ctx, id.App, "e")
+			return err
+		},
+	} {
+		driver := start(t, sluice.Options{})
+		worker := start(t, sluice.Options{Tracker: driver.Addr(), Executor: "e"})
+		must(t, driver.Register(ctx, id, 1, 1))
+		w, err := worker.Create(ctx, id.Output(0, 0), sluice.WriteOptions{})
+		must(t, err)
+		must(t, refuse(driver))
+		if _, err := w.Commit(ctx); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+		for info, err := range driver.Fetcher().List(ctx, worker.Addr(), shuffle.Scope{}) {
+			t.Errorf("%v: %v is left: %v", want, info.ID, err)
+		}
+		if want == shuffle.ErrLost {
+			must(t, commit(t, worker, 0, "again"))
+			if _, err := w.Commit(ctx); !errors.Is(err, want) {
+				t.Errorf("a second Commit: %v", err)
+			}
+			wantText(t, driver, "again")
+		}
+	}
+}
+
+// A deafConn loses the answer to a tracker's RemoveShuffle, and sets cut.
+type deafConn struct {
+	net.Conn
+	cut *atomic.Bool
+}
+
+func (c deafConn) Write(b []byte) (int, error) {
+	if h, err := wire.ParseHeader(b); err == nil && h.Kind == wire.KindTrackerRemoveShuffle {
+		c.cut.Store(true)
+	}
+	return c.Conn.Write(b)
+}
+
+func (c deafConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if c.cut.Load() {
+		return 0, io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+func TestARemovalWhoseAnswerWasLostCanBeRepeated(t *testing.T) {
+	var cut, mended atomic.Bool
+	ctx, worker := testenv.Context(t), start(t, sluice.Options{})
+	driver := start(t, sluice.Options{Tracker: worker.Addr(), Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil || mended.Load() {
+			return conn, err
+		}
+		return deafConn{conn, &cut}, nil
+	}})
+	must(t, driver.Register(ctx, id, 1, 1))
+	must(t, commit(t, worker, 0, "block"))
+	if err := driver.Remove(ctx, id); !errors.Is(err, shuffle.ErrUnavailable) {
+		t.Errorf("got %v", err)
+	}
+	mended.Store(true)
+	must(t, driver.Remove(ctx, id))
+	if _, _, err := worker.Store().Open(ctx, id.Output(0, 0)); !errors.Is(err, shuffle.ErrRemoved) {
+		t.Errorf("got %v", err)
+	}
 }

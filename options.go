@@ -58,8 +58,8 @@ type Options struct {
 	Store         blockstore.Options
 	Engine        engine.Options
 	Fetcher       fetcher.Options
-	Registry      tracker.Options // of a hosted tracker
-	TrackerClient tracker.ClientOptions
+	Registry      tracker.Options       // of a hosted tracker
+	TrackerClient tracker.ClientOptions // of a tracker that is not hosted
 }
 
 // share copies the common settings into those of the parts.

@@ -15,7 +15,8 @@ type ReadOptions struct {
 	// Maps narrows the read to some maps. The default is all.
 	Maps Range
 	// Pinned names, for some maps, the attempt to read. Pass the Attempts of an
-	// earlier read to get the same bytes, or an error.
+	// earlier read to get the same attempts, or an error. Those are the same bytes
+	// as long as each run of a map has a new attempt number.
 	Pinned map[int]int64
 	// InOrder yields blocks by map and then partition, not as they arrive.
 	InOrder bool

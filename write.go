@@ -2,10 +2,12 @@ package sluice
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
 )
 
 // WriteOptions configure a [Writer].
@@ -27,7 +29,9 @@ type Writer struct {
 	id         shuffle.OutputID
 	partitions int
 	epoch      uint64
+	earlier    shuffle.ContentID // of what had the name at Create, if anything did
 	writer     *blockstore.Writer
+	refused    error // why the committed output was deleted
 }
 
 // Create begins an output of a registered shuffle. The context covers only this
@@ -49,7 +53,12 @@ func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOpt
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch, writer: writer}, nil
+	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch, writer: writer}
+	if file, index, err := n.store.Open(ctx, id); err == nil {
+		w.earlier = index.Content
+		_ = file.Close()
+	}
+	return w, nil
 }
 
 // Partitions returns how many partitions the shuffle has.
@@ -68,15 +77,52 @@ func (w *Writer) SetMetadata(b []byte) error { return w.writer.SetMetadata(b) }
 func (w *Writer) Abort() error { return w.writer.Abort() }
 
 // Commit publishes the output and registers it with the tracker. If only the
-// second step fails, it can be called again. It fails with [shuffle.ErrLost] if
-// the tracker was told, since Create, that this node is lost: run the map again.
+// second step fails, it can be called again.
+//
+// Of several writers of one name in the same directories, the first to commit wins;
+// the others register its bytes, and get a result without First. But if those bytes
+// were there before Create and the tracker does not have them, they may be an
+// earlier job's, and Commit fails with [shuffle.ErrExists].
+//
+// It fails with [shuffle.ErrLost] if the tracker was told, since Create, that this
+// node is lost: run the map again. Then, and if the shuffle was removed, it deletes
+// what it wrote.
 func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
+	if w.refused != nil {
+		return blockstore.Commit{}, w.refused
+	}
 	commit, err := w.writer.Commit(ctx)
 	if err != nil {
 		return commit, err
 	}
+	if !commit.First && commit.Status.Content == w.earlier {
+		if known, err := w.node.registered(ctx, w.id, w.earlier); err != nil {
+			return blockstore.Commit{}, err
+		} else if !known {
+			return blockstore.Commit{}, shuffle.ErrExists.Errorf(
+				"output %v is left from an earlier run, and the tracker does not have it: remove it, or use another attempt or shuffle", w.id)
+		}
+	}
 	commit.Status.Epoch = w.epoch
-	return commit, w.node.add(ctx, w.id, commit.Status)
+	err = w.node.add(ctx, w.id, commit.Status)
+	if commit.First && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)) {
+		// The tracker does not know of the files, so no removal would find them.
+		_, undeleted := w.node.store.Remove(ctx, shuffle.OutputScope(w.id))
+		w.refused = errors.Join(err, undeleted)
+		return blockstore.Commit{}, w.refused
+	}
+	return commit, err
+}
+
+// registered reports whether readers of an attempt get these bytes.
+func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuffle.ContentID) (bool, error) {
+	found, err := n.tracker.Lookup(ctx, tracker.Query{
+		Shuffle: id.ID, Partitions: Partition(0), Maps: Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
+	})
+	if _, missing := errors.AsType[*shuffle.MissingError](err); missing {
+		return false, nil
+	}
+	return err == nil && found.Sources[0].Content == content, err
 }
 
 func (n *Node) add(ctx context.Context, id shuffle.OutputID, status shuffle.MapStatus) error {
