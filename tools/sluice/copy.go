@@ -31,8 +31,8 @@ func copyCommand() *cobra.Command {
 		Short: "Copy another node's outputs to this host's service",
 		Long: `Copy pulls outputs from another node into the directory of this host's service,
 verifies them, and registers them as further copies, which readers turn to when
-the first fails. It is safe to repeat. It skips Spark's outputs, and those of
-shuffles that the tracker does not have.`,
+the first fails. It is safe to repeat. It skips Spark's outputs, and those that
+the tracker does not have.`,
 		Example: `  sluice copy --from node4:7337 --retire --dir /var/lib/sluice --addr node5:7337 --tracker head:7338
   sluice copy etl/1 --from node4:7337 --dir /var/lib/sluice --addr node5:7337 --tracker head:7338`,
 		Args: cli.Args("[NAME]"),
@@ -91,7 +91,7 @@ shuffles that the tracker does not have.`,
 func (r copyResult) print(w io.Writer) {
 	fmt.Fprintf(w, "copied %s, %s\n", count(r.Outputs, "output"), cli.FormatSize(r.Bytes))
 	if r.Skipped > 0 {
-		fmt.Fprintf(w, "skipped %s: Spark's, or of shuffles that the tracker does not have\n", count(r.Skipped, "output"))
+		fmt.Fprintf(w, "skipped %s: Spark's, or unknown to the tracker\n", count(r.Skipped, "output"))
 	}
 	if r.Retired {
 		fmt.Fprintln(w, "the tracker sends no more readers to that node")
