@@ -67,14 +67,16 @@ type side struct {
 	set      *dataset.Set
 	client   load.Client
 	reducers int
+	next     int // partition, so that short turns get round a large shuffle too
 
 	rate, cpu, allocs []float64 // blocks a second; ns and allocations a block
 }
 
 func (s *side) run(b *testing.B, plan load.Plan) load.Result {
-	plan.Reducers = s.reducers
+	plan.Reducers, plan.First = s.reducers, s.next
 	result, err := load.Run(b.Context(), s.client, s.set, plan)
 	testenv.Must(b, err)
+	s.next += int(result.Blocks) / s.set.Maps
 	return result
 }
 

@@ -27,6 +27,8 @@ type Plan struct {
 	// Duration is for how long reducers begin new reads, going round the
 	// partitions; each makes at least one. Zero means every partition once.
 	Duration time.Duration
+	// First is the partition to begin with.
+	First int
 	// Thorough sums every byte, on top of any check that the client makes.
 	Thorough bool
 }
@@ -58,7 +60,7 @@ func Run(ctx context.Context, client Client, set *dataset.Set, plan Plan) (Resul
 				if plan.Duration == 0 && n >= set.Partitions {
 					return nil
 				}
-				tally.Reset(n % set.Partitions)
+				tally.Reset((plan.First + n) % set.Partitions)
 				if err := client.Read(ctx, i, tally); err != nil {
 					return err
 				}
