@@ -69,7 +69,7 @@ type Cache struct {
 	stop     chan struct{}
 	wg       sync.WaitGroup
 
-	open, kept, windows, loads, reopens atomic.Int64
+	open, kept, windowBytes, loads, reopens atomic.Int64
 	wary                                atomic.Int32 // ticks for which to ask before reading
 
 	mu      sync.RWMutex

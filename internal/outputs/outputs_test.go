@@ -67,22 +67,26 @@ func TestSmallBlocksAreTheSameThroughAWindow(t *testing.T) {
 	if !testenv.LoopsRead(t, files.Dir) {
 		t.Skip("this file system does not tell what is in memory")
 	}
-	data, c := files.Add(id, 5*windowBytes+100).Blocks[0], New(0, 0)
-	f, err := c.Load(t.Context(), &Want{Key: Key{Owner: NativeOwner("a")}}, "", func(ctx context.Context) (*os.File, *shuffle.Index, error) { return files.Open(ctx, id) })
-	testenv.Must(t, err)
-	rng := rand.New(rand.NewPCG(1, 0))
-	for range 20 {
-		for offset := rng.IntN(len(data)); offset < len(data)+1000; offset += rng.IntN(900) {
-			p := make([]byte, 1+rng.IntN(windowedBlock))
-			if ok := f.ReadNearby(p, int64(offset)); ok != (offset+len(p) <= len(data)) || ok && !bytes.HasPrefix(data[offset:], p) {
-				t.Fatalf("%d bytes at %d: %v", len(p), offset, ok)
+	data := files.Add(id, 5*mostWindow+100).Blocks[0]
+	for others, size := range map[int64]int64{0: mostWindow, 2000: mostWindow / 2, 50_000: leastWindow} {
+		c := New(0, 0)
+		f, err := c.Load(t.Context(), &Want{Key: Key{Owner: NativeOwner("a")}}, "", func(ctx context.Context) (*os.File, *shuffle.Index, error) { return files.Open(ctx, id) })
+		testenv.Must(t, err)
+		c.kept.Add(others)
+		rng := rand.New(rand.NewPCG(1, 0))
+		for range 20 {
+			for offset := rng.IntN(len(data)); offset < len(data)+1000; offset += rng.IntN(900) {
+				p := make([]byte, 1+rng.IntN(windowedBlock))
+				if ok := f.ReadNearby(p, int64(offset)); ok != (offset+len(p) <= len(data)) || ok && !bytes.HasPrefix(data[offset:], p) {
+					t.Fatalf("%d bytes at %d, beside %d files: %v", len(p), offset, others, ok)
+				}
 			}
 		}
-	}
-	used := c.windows.Load()
-	f.Release()
-	if c.Close(); used != 1 || c.windows.Load() != 0 {
-		t.Errorf("%d windows, and %d after closing", used, c.windows.Load())
+		used := c.windowBytes.Load()
+		f.Release()
+		if c.Close(); used != size || c.windowBytes.Load() != 0 {
+			t.Errorf("beside %d files: a window of %d bytes, and %d after closing", others, used, c.windowBytes.Load())
+		}
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 // of their partitions, so the block's neighbours are often wanted next, and one
 // call can bring them too.
 const (
-	windowBytes   = 16 << 10
-	windowedBlock = 2 << 10 // the largest block that gains by it
-	maxWindows    = 256     // in a cache: 4 MiB
+	windowedBlock           = 2 << 10 // the largest block that gains by it
+	leastWindow, mostWindow = 4 << 10, 16 << 10
+	windowMemory            = 16 << 20 // of a cache
 
 	// A window must earn its reads. Two hits pay for one; with no hits, one miss
 	// in sixteen tries again.
@@ -26,7 +26,7 @@ type window struct {
 	mu     sync.Mutex
 	buf    *bufpool.Buffer
 	start  int64
-	length int
+	length int // that was read, of buf
 	credit int
 }
 
@@ -36,20 +36,24 @@ func (f *File) ReadNearby(p []byte, offset int64) bool {
 }
 
 func (f *File) readWindow(p []byte, offset int64) bool {
-	w, within := &f.window, int(offset%windowBytes)
-	start, end := offset-int64(within), within+len(p)
-	if end > windowBytes || !w.mu.TryLock() {
+	w := &f.window
+	if !w.mu.TryLock() {
 		return false
 	}
 	defer w.mu.Unlock()
+	size := f.windowSize()
+	within := int(offset & int64(size-1))
+	start, end := offset-int64(within), within+len(p)
 	switch {
+	case end > size:
+		return false
 	case start == w.start && end <= w.length:
 		w.credit = min(w.credit+hitCredit, maxCredit)
-	case w.credit < fillCost || start == w.start-windowBytes: // a straggler must not pull it back
+	case w.credit < fillCost || start == w.start-int64(size): // a straggler must not pull it back
 		w.credit = min(w.credit+missCredit, maxCredit)
 		return false
 	default:
-		if w.credit -= fillCost; !f.fillWindow(start) || end > w.length {
+		if w.credit -= fillCost; !f.fillWindow(start, size) || end > w.length {
 			return false
 		}
 	}
@@ -57,14 +61,26 @@ func (f *File) readWindow(p []byte, offset int64) bool {
 	return true
 }
 
-func (f *File) fillWindow(start int64) bool {
+// windowSize returns a power of two, which is smaller the more files are open.
+func (f *File) windowSize() int {
+	if f.window.buf != nil {
+		return len(f.window.buf.B)
+	}
+	size, files := mostWindow, f.cache.kept.Load()
+	for size > leastWindow && files*int64(size) > windowMemory {
+		size /= 2
+	}
+	return size
+}
+
+func (f *File) fillWindow(start int64, size int) bool {
 	w := &f.window
 	if w.buf == nil {
-		if f.cache.windows.Add(1) > maxWindows {
-			f.cache.windows.Add(-1)
+		if f.cache.windowBytes.Add(int64(size)) > windowMemory {
+			f.cache.windowBytes.Add(-int64(size))
 			return false
 		}
-		w.buf = bufpool.Get(windowBytes)
+		w.buf = bufpool.Get(size)
 	}
 	w.start, w.length = start, f.readSome(w.buf.B, start)
 	return true
@@ -72,7 +88,7 @@ func (f *File) fillWindow(start int64) bool {
 
 func (f *File) dropWindow() {
 	if f.window.buf != nil {
+		f.cache.windowBytes.Add(-int64(len(f.window.buf.B)))
 		bufpool.Put(f.window.buf)
-		f.cache.windows.Add(-1)
 	}
 }
