@@ -43,12 +43,14 @@ func adopt(file *os.File) (handle, identity, int64, error) {
 }
 
 func reopen(path string, want identity, mayWait bool) (handle, bool) {
-	const resolveCached = 0x20 // fail rather than read a directory from disk
 	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	if !mayWait {
-		how.Resolve |= resolveCached
+	var fd int
+	var err error
+	if mayWait {
+		fd, err = unix.Openat2(unix.AT_FDCWD, path, &how)
+	} else {
+		fd, err = openCached(path, how)
 	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
 	if err != nil {
 		return handle{}, false
 	}
@@ -58,6 +60,19 @@ func reopen(path string, want identity, mayWait bool) (handle, bool) {
 		return handle{}, false
 	}
 	return h, true
+}
+
+// openCached fails rather than read a directory from disk, and so need not tell
+// the scheduler.
+func openCached(path string, how unix.OpenHow) (int, error) {
+	const resolveCached = 0x20
+	how.Resolve |= resolveCached
+	name, dir := append(append(make([]byte, 0, 256), path...), 0), unix.AT_FDCWD
+	fd, _, errno := unix.RawSyscall6(unix.SYS_OPENAT2, uintptr(dir), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&how)), unix.SizeofOpenHow, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(fd), nil
 }
 
 func (h handle) present(_ string, want identity) bool {
