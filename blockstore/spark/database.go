@@ -42,6 +42,13 @@ type dirRecord struct {
 
 func (r record) id() executorID { return executorID{r.App, r.Executor} }
 
+func (r record) pathBytes() (n int64) {
+	for _, d := range r.Dirs {
+		n += int64(len(d.Given))
+	}
+	return n
+}
+
 func (r record) uses(top *root) bool {
 	return slices.ContainsFunc(r.Dirs, func(d dirRecord) bool {
 		_, ok := within(top.path, d.Path)

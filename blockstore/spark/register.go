@@ -20,6 +20,9 @@ const (
 	maxDirs      = 256
 	maxDirsBytes = 64 << 10 // all paths together
 	maxSubDirs   = 1 << 16
+	// All registrations together have this much for each executor that is allowed,
+	// and room for one of the longest.
+	meanDirsBytes = 2 << 10
 )
 
 // A Registration says where an executor keeps its files.
@@ -82,6 +85,9 @@ func (s *Store) Register(ctx context.Context, reg Registration) error {
 		return nil
 	case old == nil && s.Len() >= s.opts.MaxExecutors:
 		return shuffle.ErrLimit.Errorf("%d executors are registered, which is the limit; remove finished apps with `sluice rm`", s.opts.MaxExecutors)
+	case (s.pathBytesWith(rec)-maxDirsBytes)/meanDirsBytes >= int64(s.opts.MaxExecutors):
+		return shuffle.ErrLimit.Errorf("the registered paths are at their limit of %d bytes for each of %d executors; remove finished apps with `sluice rm`",
+			meanDirsBytes, s.opts.MaxExecutors)
 	}
 	if err := s.db.put(rec); err != nil {
 		return err
@@ -90,6 +96,19 @@ func (s *Store) Register(ctx context.Context, reg Registration) error {
 	defer s.mu.Unlock()
 	s.executors[rec.id()] = s.newExecutor(rec)
 	return nil
+}
+
+// pathBytesWith returns the length of all registered paths, were rec among them.
+func (s *Store) pathBytesWith(rec record) int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	total := rec.pathBytes()
+	for id, e := range s.executors {
+		if id != rec.id() {
+			total += e.rec.pathBytes()
+		}
+	}
+	return total
 }
 
 // admit checks one directory of a registration.

@@ -240,6 +240,15 @@ func TestGoldenDatabase(t *testing.T) {
 	wantKind(t, second(load(bytes.Repeat([]byte("junk"), len(sample)/4))), shuffle.ErrCorrupt, "move it away")
 }
 
+func TestLongRegistrationsAreLimitedTogether(t *testing.T) {
+	s, _, _, root := setUp(t, spark.Options{MaxExecutors: 4})
+	long := slices.Repeat([]string{filepath.Join(root, strings.Repeat("d", 200))}, 40<<10/(len(root)+201))
+	register(t, s, "app", "2", long...)
+	wantKind(t, s.Register(t.Context(), registration("app", "3", long...)), shuffle.ErrLimit, "paths")
+	register(t, s, "app", "2", long[1:]...)
+	register(t, s, "app", "3", root)
+}
+
 func TestBadRegistrations(t *testing.T) {
 	s, _, l, root := setUp(t, spark.Options{MaxExecutors: 1})
 	for name, c := range map[string]struct {
