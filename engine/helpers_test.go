@@ -70,7 +70,8 @@ func (r *rig) wrap(conn net.Conn, err error) *client {
 }
 
 func (r *rig) connect() *client {
-	return r.wrap(mux.Connect(r.ctx, r.engine.Addr().String(), mux.Config{}))
+	conn, _, err := mux.Connect(r.ctx, r.engine.Addr().String(), mux.Config{})
+	return r.wrap(conn, err)
 }
 
 // dial connects without a handshake.

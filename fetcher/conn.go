@@ -59,7 +59,7 @@ func (c *conn) run() {
 	p := c.peer
 	life, end := context.WithCancel(p.fetcher.life)
 	defer end()
-	socket, app, err := mux.ConnectAny(life, p.addr, p.fetcher.config)
+	socket, app, err := mux.Connect(life, p.addr, p.fetcher.config)
 	if c.app = app; err == nil {
 		var wg sync.WaitGroup
 		wg.Go(func() { <-life.Done(); _ = socket.Close() })

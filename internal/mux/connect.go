@@ -28,26 +28,15 @@ type Config struct {
 	Timeout time.Duration // 0 means DefaultTimeout
 }
 
-// Connect dials addr and completes the handshake. A server that has only one
-// app's key is refused, unless that is this client's key too.
-func Connect(ctx context.Context, addr string, config Config) (net.Conn, error) {
-	conn, app, err := ConnectAny(ctx, addr, config)
-	if err == nil && app != "" {
-		_ = conn.Close()
-		return nil, Outside(addr, app)
-	}
-	return conn, err
-}
-
 // Outside is the error for asking a server that has one app's key about more.
 func Outside(addr, app string) error {
 	return shuffle.ErrUnauthorized.Errorf("%s has only the key of app %q; connect to it with that key", addr, app)
 }
 
-// ConnectAny is Connect, but a client with the shared secret also takes a server
-// that has only one app's key. It returns that app, and must believe the server
-// about no other.
-func ConnectAny(ctx context.Context, addr string, config Config) (_ net.Conn, app string, _ error) {
+// Connect dials addr and completes the handshake. If the client has the shared
+// secret and the server only one app's key, it returns that app, and the caller
+// must believe the server about no other.
+func Connect(ctx context.Context, addr string, config Config) (_ net.Conn, app string, _ error) {
 	attempt, cancel := context.WithTimeout(ctx, cmp.Or(config.Timeout, DefaultTimeout))
 	defer cancel()
 	key := config.Key

@@ -50,7 +50,7 @@ func (l *link) connected() bool {
 }
 
 func (l *link) run() {
-	conn, app, err := ConnectAny(l.life, l.addr, l.config)
+	conn, app, err := Connect(l.life, l.addr, l.config)
 	if err != nil {
 		l.fail(err)
 		return

@@ -190,7 +190,7 @@ func TestARecordedHandshakeOpensNeitherEnd(t *testing.T) {
 		m, node := newModel(t), start(t, server)
 		m.fill(node, 1, small)
 		proxy, up, down := record(t, node.Addr())
-		conn, err := mux.Connect(m.ctx, proxy.Addr(), mux.Config{Key: server.Key})
+		conn, _, err := mux.Connect(m.ctx, proxy.Addr(), mux.Config{Key: server.Key})
 		m.must(err)
 		m.must(conn.Close())
 
@@ -212,7 +212,7 @@ func TestARecordedHandshakeOpensNeitherEnd(t *testing.T) {
 				_, _ = io.Copy(io.Discard, conn)
 			}
 		})
-		if conn, err = mux.Connect(m.ctx, impostor.Addr().String(), mux.Config{Key: server.Key}); err == nil {
+		if conn, _, err = mux.Connect(m.ctx, impostor.Addr().String(), mux.Config{Key: server.Key}); err == nil {
 			_ = conn.Close()
 		}
 		m.wantKind(err, shuffle.ErrUnauthorized)

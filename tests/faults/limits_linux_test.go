@@ -274,7 +274,7 @@ func TestEachLimitGivesAClearRefusal(t *testing.T) {
 		var admitted []net.Conn
 		for err = nil; err == nil && len(admitted) <= connections; {
 			var conn net.Conn
-			if conn, err = mux.Connect(s.ctx, s.Addr, mux.Config{}); err == nil {
+			if conn, _, err = mux.Connect(s.ctx, s.Addr, mux.Config{}); err == nil {
 				admitted = append(admitted, conn)
 			}
 		}
