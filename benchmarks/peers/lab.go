@@ -83,9 +83,11 @@ func (l *lab) furnish(ctx context.Context) (err error) {
 			l.nginx = path
 		}
 	}
-	if l.trust, err = writeIdentity(l.path("cert.pem"), l.path("key.pem")); err != nil {
+	identity, err := sparktest.WriteIdentity(l.root)
+	if err != nil {
 		return err
 	}
+	l.trust = &tls.Config{RootCAs: identity.Pool, MinVersion: tls.VersionTLS13}
 	// The servers' user may not be able to reach the programs where they are.
 	return errors.Join(copyProgram("/proc/self/exe", l.path("peers")), l.buildSluice(ctx),
 		os.WriteFile(l.path("secret"), []byte(l.secret), 0o600), l.handOver(l.root))

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -27,23 +28,28 @@ type Identity struct {
 // NewIdentity makes an identity whose files last as long as the test.
 func NewIdentity(tb testing.TB) Identity {
 	tb.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	id, err := WriteIdentity(tb.TempDir())
 	testenv.Must(tb, err)
+	return id
+}
+
+// WriteIdentity makes an identity, as cert.pem and key.pem in dir.
+func WriteIdentity(dir string) (Identity, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Identity{}, err
+	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: rand.Text()}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	testenv.Must(tb, err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	testenv.Must(tb, err)
+	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	private, keyErr := x509.MarshalPKCS8PrivateKey(key)
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
+	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})
 
-	dir := tb.TempDir()
 	id := Identity{Pool: x509.NewCertPool(), CertFile: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem")}
-	testenv.Must(tb, os.WriteFile(id.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
-	testenv.Must(tb, os.WriteFile(id.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
-	id.Certificate, err = tls.LoadX509KeyPair(id.CertFile, id.KeyFile)
-	testenv.Must(tb, err)
-	id.Pool.AddCert(id.Certificate.Leaf)
-	return id
+	id.Pool.AppendCertsFromPEM(certPEM)
+	id.Certificate, err = tls.X509KeyPair(certPEM, keyPEM)
+	return id, errors.Join(certErr, keyErr, err, os.WriteFile(id.CertFile, certPEM, 0o600), os.WriteFile(id.KeyFile, keyPEM, 0o600))
 }
