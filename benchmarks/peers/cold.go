@@ -112,7 +112,13 @@ func (e *entrant) startProbe(ctx context.Context) (*proc.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.lab.start(probeRole, e.lab.role(probeRole, e.peer.name, e.target.addr, string(text)))
+	probed := e.server
+	if e.peer.name == control {
+		if probed, err = e.lab.server(ctx, serverSpec{kind: sluiceServer, second: true}); err != nil {
+			return nil, err
+		}
+	}
+	return e.lab.start(probeRole, e.lab.role(probeRole, e.peer.name, probed.addr, string(text)))
 }
 
 // runProbe fetches from one line of input to the next, and answers both: the

@@ -44,12 +44,14 @@ func (l *lab) describeRun(ctx context.Context) report.Run {
 	var disk unix.Statfs_t
 	_, _, _ = unix.Uname(&name), unix.Sysinfo(&memory), unix.Statfs(l.root, &disk)
 	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	congestion, _ := os.ReadFile("/proc/sys/net/ipv4/tcp_congestion_control")
 	filesystems := map[uint32]string{
 		unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "XFS", unix.BTRFS_SUPER_MAGIC: "Btrfs",
 		unix.TMPFS_MAGIC: "tmpfs", unix.OVERLAYFS_SUPER_MAGIC: "overlayfs",
 	}
-	machine := fmt.Sprintf("%d cores (%s, %s) shared by client and server, %.0f GiB, Linux %s, %s, loopback",
+	machine := fmt.Sprintf("%d cores (%s, %s) shared by client and server, %.0f GiB, Linux %s, %s, loopback with %s",
 		runtime.NumCPU(), find(`model name\s*: (.*)`, cpus), runtime.GOARCH, float64(memory.Totalram)*float64(memory.Unit)/(1<<30),
-		find(`^([\d.]+)`, name.Release[:]), cmp.Or(filesystems[uint32(disk.Type)], "an unknown file system"))
+		find(`^([\d.]+)`, name.Release[:]), cmp.Or(filesystems[uint32(disk.Type)], "an unknown file system"),
+		find(`(\S+)`, congestion))
 	return report.Run{Command: l.command, Machine: machine, Software: strings.Join(software, ", "), Date: time.Now().Format(time.DateOnly)}
 }

@@ -40,6 +40,7 @@ func peers() []peer {
 	return []peer{
 		{"sluice", "Sluice", sluice, nativeClient},
 		{"sluice-tls", "Sluice, TLS", sluiceTLS, nativeClient},
+		{control, "Sluice; hot fetches from a second, idle server", sluice, nativeClient},
 		{"sluice-spark", "Sluice for Spark", sluice, sparkClient},
 		{"sluice-spark-tls", "Sluice for Spark, TLS", sluiceTLS, sparkClient},
 		{"sluice-spark-aes", "Sluice for Spark, AES", serverSpec{kind: sluiceServer, aes: true}, sparkClient},
@@ -56,6 +57,10 @@ func peers() []peer {
 		{"sendfile", "sendfile loop", serverSpec{kind: bareServer}, bareClient},
 	}
 }
+
+// control is the peer whose probe goes to a second server, which has no other work.
+// What slows that probe is the machine's doing.
+const control = "sluice-control"
 
 func peerNamed(name string) peer {
 	all := peers()

@@ -161,12 +161,13 @@ func coldRow() (r row) {
 	r.Row, r.Title = "cold", "Cold page cache"
 	r.Text = "A turn evicts the data files and fetches their 200 × 200 blocks once; the servers keep their indexes. Meanwhile\n" +
 		"another process fetches four hot blocks of 4 KiB every 2 ms, as it did while the server was idle."
-	r.peers, r.cases = slices.Concat(bothProtocols, sparkServices), sized(16*kib)
+	r.peers, r.cases = slices.Concat(bothProtocols, []string{control}, sparkServices), sized(16*kib)
 	r.cases[0].settings = []setting{{connections: 4, reducers: 4}, {connections: 4, reducers: 16}}
-	r.cold, r.checksums, r.maxRounds = true, true, 3
+	r.cold, r.checksums = true, true
 	r.Columns = []report.Metric{report.Rate, report.Megabytes, report.ServerCPU, report.P99, report.IdleP99, report.BusyP99, report.Memory}
 	r.Goals = append(each(report.Goal{Metric: report.Rate, Against: sparkServices, AtLeast: 2}, r.cases, bothProtocols...),
 		each(report.Goal{Metric: report.Slowdown, AtMost: 3}, r.cases, bothProtocols...)...)
+	r.Goals = append(r.Goals, each(report.Goal{Metric: report.Slowdown}, r.cases, control)...)
 	return r
 }
 
@@ -176,7 +177,7 @@ func outputsRow() (r row) {
 	r.peers = slices.Concat(bothProtocols, sparkServices)
 	r.cases = []workload{{name: "1KiB", shape: dataset.Shape{Maps: 30_000, Partitions: 8, Size: kib},
 		settings: []setting{{connections: 2, reducers: 2}, {connections: 4, reducers: 4}}}}
-	r.descriptors, r.checksums, r.maxRounds = 4096, true, 3
+	r.descriptors, r.checksums = 4096, true
 	r.Goals = each(report.Goal{Metric: report.Rate, Against: sparkServices, AtLeast: 2.5}, r.cases, bothProtocols...)
 	return r
 }

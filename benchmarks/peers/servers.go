@@ -35,6 +35,7 @@ const startTimeout = 2 * time.Minute
 type serverSpec struct {
 	kind            string
 	epoll, tls, aes bool
+	second          bool // beside one that is otherwise the same
 	descriptors     int
 }
 
@@ -157,6 +158,9 @@ func (l *lab) endRow() {
 func (l *lab) sluiceCommand(spec serverSpec) *exec.Cmd {
 	args := []string{"serve", "--listen", "127.0.0.1:0", "--spark-dir", l.path("spark")}
 	// These run beside the plain server, so each keeps its registrations apart.
+	if spec.second {
+		args = append(args, "--dir", l.path("state-second"))
+	}
 	if spec.tls {
 		args = append(args, "--dir", l.path("state-tls"), "--tls-cert", l.path("cert.pem"), "--tls-key", l.path("key.pem"))
 	}
