@@ -103,7 +103,10 @@ func TestAShuffleFromRegisterToRemove(t *testing.T) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "part"))
 	must(t, err)
 	defer file.Close()
-	if places, err := worker.ReadToFile(ctx, id, all, file, sluice.ReadOptions{Maps: sluice.Range{End: 1}}); err != nil || len(places) != 2 {
+	if _, err := worker.Read(ctx, id, all, sluice.ReadOptions{Maps: &sluice.Range{}}); !errors.Is(err, shuffle.ErrInvalid) {
+		t.Errorf("an empty range of maps: %v", err)
+	}
+	if places, err := worker.ReadToFile(ctx, id, all, file, sluice.ReadOptions{Maps: &sluice.Range{End: 1}}); err != nil || len(places) != 2 {
 		t.Errorf("%v: %v", places, err)
 	}
 	merge, err := worker.Streams(ctx, id, all, sluice.ReadOptions{})

@@ -12,8 +12,9 @@ import (
 
 // ReadOptions configure a read.
 type ReadOptions struct {
-	// Maps narrows the read to some maps. The default is all.
-	Maps Range
+	// Maps narrows the read to some maps. Nil means all, and an empty range is an
+	// error.
+	Maps *Range
 	// Pinned names, for some maps, the attempt to read. Pass the Attempts of an
 	// earlier read to get the same attempts, or an error. Those are the same bytes
 	// as long as each run of a map has a new attempt number.

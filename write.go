@@ -117,7 +117,7 @@ func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
 // registered reports whether readers of an attempt get these bytes.
 func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuffle.ContentID) (bool, error) {
 	found, err := n.tracker.Lookup(ctx, tracker.Query{
-		Shuffle: id.ID, Partitions: Partition(0), Maps: Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
+		Shuffle: id.ID, Partitions: Partition(0), Maps: &Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
 	})
 	if _, missing := errors.AsType[*shuffle.MissingError](err); missing {
 		return false, nil

@@ -170,7 +170,7 @@ func TestCacheSendsLocationsOnce(t *testing.T) {
 		return err
 	})
 	var epoch uint64
-	lookup := func(partition int, maps shuffle.Range, want string) {
+	lookup := func(partition int, maps *shuffle.Range, want string) {
 		t.Helper()
 		result, err := c.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: shuffle.Partition(partition), Maps: maps})
 		must(t, err)
@@ -178,7 +178,7 @@ func TestCacheSendsLocationsOnce(t *testing.T) {
 			t.Fatalf("the tracker sent %s; want %s", sent, want)
 		}
 	}
-	all, half := shuffle.Range{}, shuffle.Range{End: 2}
+	all, half := (*shuffle.Range)(nil), &shuffle.Range{End: 2}
 	lookup(0, all, "table true, sizes 4")
 	lookup(1, all, "table false, sizes 4")
 	lookup(0, all, "table false, sizes 0")

@@ -14,7 +14,7 @@ import (
 type Query struct {
 	Shuffle    shuffle.ID
 	Partitions shuffle.Range
-	Maps       shuffle.Range // zero for all
+	Maps       *shuffle.Range // nil for all; an empty range is an error
 	// Pinned names, for some maps, the attempt to read in place of the current
 	// one. If the tracker does not have that attempt, the map is missing.
 	Pinned map[int]int64
@@ -64,7 +64,7 @@ func (c *Client) Lookup(ctx context.Context, query Query) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	key := lookupKey{cacheKey{id: query.Shuffle, maps: query.Maps, partitions: query.Partitions}, c.changes.Load()}
+	key := lookupKey{cacheKey{id: query.Shuffle, maps: request.Maps, partitions: query.Partitions}, c.changes.Load()}
 	if len(request.Pins) > 0 {
 		key.pins = string((&wire.TrackerLookup{Pins: request.Pins}).Append(nil))
 	}
@@ -81,18 +81,21 @@ func (c *Client) Lookup(ctx context.Context, query Query) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.result(query), nil
+	return a.result(&request), nil
 }
 
 func (q Query) request() (wire.TrackerLookup, error) {
-	request := wire.TrackerLookup{Shuffle: q.Shuffle, Partitions: q.Partitions, Maps: q.Maps}
+	request := wire.TrackerLookup{Shuffle: q.Shuffle, Partitions: q.Partitions}
+	if q.Maps != nil {
+		request.Maps = *q.Maps
+	}
 	switch err := q.Shuffle.Validate(); {
 	case err != nil:
 		return request, err
 	case q.Partitions.Validate(shuffle.MaxPartitions) != nil:
 		return request, shuffle.ErrInvalid.Errorf("partitions %v are none, or out of range", q.Partitions)
-	case q.Maps != shuffle.Range{} && q.Maps.Validate(shuffle.MaxMaps) != nil:
-		return request, shuffle.ErrInvalid.Errorf("maps %v are none, or out of range", q.Maps)
+	case q.Maps != nil && q.Maps.Validate(shuffle.MaxMaps) != nil:
+		return request, shuffle.ErrInvalid.Errorf("maps %v are none, or out of range", *q.Maps)
 	case len(q.Pinned) > wire.TrackerMaxPins:
 		return request, shuffle.ErrLimit.Errorf("%d maps are pinned; the limit is %d", len(q.Pinned), wire.TrackerMaxPins)
 	}
@@ -180,7 +183,7 @@ func (a *answer) located() (maps int) {
 
 // result lays the answer out in memory of the caller's own, so that nothing the
 // caller does can reach the cache. It allocates for each page, not for each map.
-func (a *answer) result(query Query) *Result {
+func (a *answer) result(query *wire.TrackerLookup) *Result {
 	result := &Result{Epoch: a.epoch, Coarse: a.coarse, Sources: make([]shuffle.Source, a.maps)}
 	sources, sizes, width, index := result.Sources, slices.Clone(a.sizes), query.Partitions.Len(), query.Maps.Start
 	for _, table := range a.tables {

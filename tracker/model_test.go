@@ -109,7 +109,7 @@ func (m *model) lookup(q tracker.Query) ([]shuffle.Source, error) {
 	var sources []shuffle.Source
 	missing := &shuffle.MissingError{Shuffle: q.Shuffle}
 	for index, versions := range s.maps {
-		if q.Maps.Len() > 0 && (index < q.Maps.Start || index >= q.Maps.End) {
+		if q.Maps != nil && (index < q.Maps.Start || index >= q.Maps.End) {
 			continue
 		}
 		attempt, pinned := q.Pinned[index]
@@ -307,7 +307,7 @@ func (w *walk) summarize(c *tracker.Client, id shuffle.ID) {
 func (w *walk) lookupOne(c *tracker.Client, id shuffle.ID, maps, partitions int) {
 	// Few distinct queries, so that the cache is hit.
 	query := tracker.Query{Shuffle: id, Partitions: w.span(partitions)}
-	query.Maps = []shuffle.Range{{}, {Start: 1, End: 2}, {Start: max(0, maps-5), End: maps}}[w.rng.IntN(3)]
+	query.Maps = []*shuffle.Range{nil, {Start: 1, End: 2}, {Start: max(0, maps-5), End: maps}}[w.rng.IntN(3)]
 	if w.rng.IntN(3) == 0 {
 		query.Pinned = map[int]int64{1: w.rng.Int64N(3), maps - 1: w.rng.Int64N(3)}
 	}

@@ -159,7 +159,7 @@ func (s *script) lookup(args []string) (string, error) {
 		if strings.Contains(arg, ".") {
 			query.Pinned[s.output(arg).Map] = s.output(arg).Attempt
 		} else {
-			query.Maps = s.span(arg)
+			query.Maps = new(s.span(arg))
 		}
 	}
 	result, err := s.rig.client("reader").Lookup(s.t.Context(), query)

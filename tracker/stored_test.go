@@ -105,7 +105,7 @@ func (l *life) step(ctx context.Context, c *tracker.Client) (err error) {
 func (l *life) check(t *testing.T, c *tracker.Client) {
 	ctx := t.Context()
 	lookup := func(index int) (*tracker.Result, error) {
-		return c.Lookup(ctx, tracker.Query{Shuffle: l.id, Partitions: shuffle.Range{End: 500}, Maps: shuffle.Partition(index)})
+		return c.Lookup(ctx, tracker.Query{Shuffle: l.id, Partitions: shuffle.Range{End: 500}, Maps: new(shuffle.Partition(index))})
 	}
 	if l.acked > 0 {
 		wantKind(t, c.Register(ctx, l.id, 3, 500), shuffle.ErrExists)

@@ -135,7 +135,7 @@ func (r *run) judge(q *query, way string, read func(*query, context.Context) err
 }
 
 func (q *query) blocks(ctx context.Context) error {
-	q.options.Maps = q.maps
+	q.options.Maps = &q.maps
 	read, err := q.node.Read(ctx, q.id, q.partitions, q.options)
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func (q *query) blocks(ctx context.Context) error {
 // alone reads as an engine with a tracker of its own would, at times with no sizes.
 func (q *query) alone(ctx context.Context) (err error) {
 	if q.found == nil {
-		if q.found, err = q.node.Tracker().Lookup(ctx, tracker.Query{Shuffle: q.id, Partitions: q.partitions, Maps: q.maps}); err != nil {
+		if q.found, err = q.node.Tracker().Lookup(ctx, tracker.Query{Shuffle: q.id, Partitions: q.partitions, Maps: &q.maps}); err != nil {
 			return err
 		}
 	}
@@ -208,7 +208,7 @@ func (q *query) drain(ctx context.Context, read *fetcher.Read) error {
 
 // streams advances the streams of a merge in random order.
 func (q *query) streams(ctx context.Context) error {
-	q.options.Maps = q.maps
+	q.options.Maps = &q.maps
 	merge, err := q.node.Streams(ctx, q.id, q.partitions, q.options)
 	if err != nil {
 		return err
@@ -245,12 +245,12 @@ func (q *query) streams(ctx context.Context) error {
 
 // intoFile pins the attempts of an earlier read, and writes over its last bytes.
 func (q *query) intoFile(ctx context.Context) error {
-	earlier, err := q.node.Read(ctx, q.id, q.partitions, sluice.ReadOptions{Maps: q.maps})
+	earlier, err := q.node.Read(ctx, q.id, q.partitions, sluice.ReadOptions{Maps: &q.maps})
 	if err != nil {
 		return err
 	}
 	_ = earlier.Close()
-	q.options.Maps, q.options.Pinned = q.maps, earlier.Attempts()
+	q.options.Maps, q.options.Pinned = &q.maps, earlier.Attempts()
 	owed, err := q.expect(q.options.Pinned, q.maps, q.partitions)
 	if err != nil {
 		return err

@@ -198,7 +198,7 @@ func TestAWrappedErrorStillNamesMapAndNode(t *testing.T) {
 	c := newCluster(t, sluice.Options{Executor: "executor 7"}, sluice.Options{})
 	c.fill(c.server, 4, small, small)
 	c.proxy.SetTarget("")
-	err := c.read(c.reader, sluice.Partition(1), sluice.ReadOptions{Maps: sluice.Range{Start: 2, End: 3}})
+	err := c.read(c.reader, sluice.Partition(1), sluice.ReadOptions{Maps: &sluice.Range{Start: 2, End: 3}})
 	err = fmt.Errorf("stage: %w", errors.Join(errors.New("another"), fmt.Errorf("task: %w", err)))
 	c.wantBlockError(err, shuffle.ErrLost, job.Output(2, 0).Block(1), c.server)
 	if !errors.Is(err, shuffle.ErrUnavailable) || errors.Is(err, io.EOF) {

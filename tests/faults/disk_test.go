@@ -54,7 +54,7 @@ func (d *twoDisks) Open(ctx context.Context, id shuffle.OutputID) (*os.File, *sh
 }
 
 func oneMap(i int) sluice.ReadOptions {
-	return sluice.ReadOptions{Maps: sluice.Range{Start: i, End: i + 1}}
+	return sluice.ReadOptions{Maps: &sluice.Range{Start: i, End: i + 1}}
 }
 
 // The hung disk's blocks would fill the reader's window many times over.

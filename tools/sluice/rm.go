@@ -121,7 +121,7 @@ func (c *client) remove(ctx context.Context, scope shuffle.Scope) (removed remov
 func (c *client) forgetOutput(ctx context.Context, id shuffle.OutputID) error {
 	found, err := c.tracker.Lookup(ctx, tracker.Query{
 		Shuffle: id.ID, Partitions: shuffle.Partition(0),
-		Maps: shuffle.Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
+		Maps: &shuffle.Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
 	})
 	if _, missing := errors.AsType[*shuffle.MissingError](err); missing {
 		return nil

@@ -185,7 +185,7 @@ func BenchmarkCoarseLookup(b *testing.B) {
 	var m meter
 	b.ReportAllocs()
 	for p := 0; b.Loop(); p = (p + 7919) % n {
-		result := m.coldLookup(b, e, tracker.Query{Shuffle: id, Partitions: shuffle.Partition(p), Maps: shuffle.Range{End: added}})
+		result := m.coldLookup(b, e, tracker.Query{Shuffle: id, Partitions: shuffle.Partition(p), Maps: &shuffle.Range{End: added}})
 		if got := result.Sources[added-1].Sizes[0]; !result.Coarse || got < j.sizes[added-1+p] {
 			b.Fatalf("partition %d has size %d; coarse is %v", p, got, result.Coarse)
 		}
