@@ -99,14 +99,12 @@ func TestSpliceAndThenCopyingStandInForSendfile(t *testing.T) {
 	}
 }
 
-func evict(t *testing.T) func(string) {
-	return func(path string) {
-		file, err := os.Open(path)
-		must(t, err)
-		defer file.Close()
-		must(t, file.Sync())
-		must(t, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
-	}
+func evict(t *testing.T, path string) {
+	file, err := os.Open(path)
+	must(t, err)
+	defer file.Close()
+	must(t, file.Sync())
+	must(t, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
 func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
@@ -118,17 +116,31 @@ func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
 	if _, work := serveAll(t, dir, func(string) {}); work != 0 {
 		t.Errorf("hot: %d jobs", work)
 	}
-	// Eviction is only advice: pages that a socket still refers to stay.
-	for range 20 {
-		sent, work := serveAll(t, dir, evict(t))
-		if sent.Sendfile.Bytes != 40*piece {
-			t.Errorf("cold: %+v", sent)
-		}
-		if work > 0 {
-			return
-		}
+
+	r := &rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t)}
+	const maps = 20
+	var outputs []*testfiles.Output
+	for m := range maps {
+		outputs = append(outputs, r.Add(id.Output(m, 0), 4000, piece))
 	}
-	t.Error("no cold block ever went to a worker")
+	r.start(engine.Options{})
+	c := r.connect()
+	for _, o := range outputs {
+		// A small block is copied, so it loads the index and leaves no page that a
+		// socket refers to, which could not be evicted.
+		c.fetch(spanOf(o, 0, 0))
+		c.expect(o.Blocks[0])
+		evict(t, o.Path)
+		c.fetch(spanOf(o, 1, 0))
+		c.expect(o.Blocks[1])
+	}
+	testenv.Until(t, "the counters settle", func() bool {
+		stats := r.engine.Stats()
+		return stats.Sent.Sendfile.Bytes == maps*piece && stats.Disks[0].Workers == 0
+	})
+	if cold := r.engine.Stats().Disks[0].Finished - maps; cold < maps/2 { // eviction is only advice
+		t.Errorf("%d of %d cold blocks went to a worker", cold, maps)
+	}
 }
 
 func TestFilesOfAnotherUserAreStillSentFromTheLoop(t *testing.T) {
