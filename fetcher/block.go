@@ -84,8 +84,9 @@ func (b *Block) Next(ctx context.Context) ([]byte, error) {
 	if err := b.fill(ctx); err != nil {
 		return nil, err
 	}
-	data := b.data[:min(len(b.data), shuffle.PieceSize)]
-	b.data = b.data[len(data):]
+	n := min(len(b.data), shuffle.PieceSize)
+	data := b.data[:n:n]
+	b.data = b.data[n:]
 	return data, nil
 }
 
@@ -165,25 +166,13 @@ func (b *Block) gather(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	defer r.unlock()
-	size := int64(len(b.data)) + b.left
-	if size+shuffle.PieceSize > r.limit {
-		return shuffle.ErrLimit.Errorf("block %v has %d bytes, too many to hold in a budget of %d; read it in pieces", b.id, size, r.limit)
-	}
-	for fits := false; !fits; {
-		if r.collect(); r.err != nil {
-			return r.err
-		}
-		var err error
-		if fits, err = r.makeRoom(size); err == nil && !fits {
-			err = r.wait(ctx)
-		}
-		if err != nil {
+	whole := b.data // has the room already, if an earlier call failed halfway
+	if size := int64(len(b.data)) + b.left; int64(cap(whole)) < size {
+		if err := r.reserve(ctx, b, size); err != nil {
 			return err
 		}
+		whole = append(make([]byte, 0, size), b.data...)
 	}
-	r.hold(size)
-	b.whole += size
-	whole := append(make([]byte, 0, size), b.data...)
 	defer func() { b.data = whole }() // after a failure too, so that no byte is skipped
 	for b.left > 0 {
 		if err := r.nextPiece(ctx, b); err != nil {
@@ -192,6 +181,34 @@ func (b *Block) gather(ctx context.Context) error {
 		whole = append(whole, b.data...)
 	}
 	r.leaveSpan()
+	return nil
+}
+
+// reserve charges size bytes for gathering a block, if that leaves room for its
+// pieces to arrive in.
+func (r *Read) reserve(ctx context.Context, b *Block, size int64) error {
+	if size+shuffle.PieceSize > r.limit {
+		return shuffle.ErrLimit.Errorf("block %v has %d bytes, too many to hold in a budget of %d; read it in pieces", b.id, size, r.limit)
+	}
+	r.held, r.freed, b.whole = r.held-b.whole, r.freed+b.whole, 0 // an earlier buffer was read to its end
+	need := size
+	if r.current == nil { // else the next piece takes the place of this one
+		need += shuffle.PieceSize
+	}
+	for fits := false; !fits; {
+		if r.collect(); r.err != nil {
+			return r.err
+		}
+		var err error
+		if fits, err = r.makeRoom(need); err == nil && !fits {
+			err = r.wait(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	r.hold(size)
+	b.whole = size
 	return nil
 }
 

@@ -108,7 +108,8 @@ func (r *Read) cost(s *span) int64 {
 // consumer waits for was asked for before anything that comes after it.
 func (r *Read) admit() {
 	r.freed, r.freedSpans = 0, 0
-	r.giveBack(shuffle.PieceSize) // lets those who wait for the budget in
+	// Lets those who wait for the budget in, and keeps room for the next piece.
+	r.giveBack(r.kept + r.block.whole + shuffle.PieceSize)
 	for n := 1; r.spans < maxOpenSpans; n++ {
 		s := r.first()
 		if s == nil || !r.fits(r.cost(s)) {
