@@ -12,6 +12,8 @@ package fetcher
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/sluice-shuffle/sluice/internal/mux"
@@ -66,6 +68,21 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Read, error) {
 	return f.start(ctx, request, mode{})
 }
 
+// join has Close wait for one more call of wg.Done, and end the read if there is
+// one. It reports whether the fetcher is still open.
+func (f *Fetcher) join(r *Read) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.life.Err() != nil {
+		return false
+	}
+	if r != nil {
+		f.reads[r] = struct{}{}
+	}
+	f.wg.Add(1) // which also lets goroutines be added for as long as it lives
+	return true
+}
+
 // acquire returns the peer for an address. It is kept until release.
 func (f *Fetcher) acquire(addr string) *peer {
 	f.mu.Lock()
@@ -105,17 +122,16 @@ func (f *Fetcher) Forget(scope shuffle.Scope) {
 	}
 }
 
-// Close ends every read with [shuffle.ErrClosed] and drops the connections.
+// Close ends every read and merge with [shuffle.ErrClosed] and drops the connections.
 func (f *Fetcher) Close() error {
 	f.mu.Lock()
 	f.end(errClosed)
-	reads := f.reads
-	f.reads = nil
+	reads := slices.Collect(maps.Keys(f.reads)) // they stay listed, for a Close from a callback
 	for _, p := range f.peers {
 		_ = p.caller.Close()
 	}
 	f.mu.Unlock()
-	for r := range reads {
+	for _, r := range reads {
 		r.stop(errClosed)
 	}
 	f.wg.Wait()

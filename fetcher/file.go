@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -42,11 +43,14 @@ func (f *Fetcher) FetchTo(ctx context.Context, request Request, file *os.File) (
 	if err != nil {
 		return nil, err
 	}
+	failEarly := func(err error) error {
+		m := lengths.Metrics()
+		f.report(Metrics{Shuffle: m.Shuffle, Partitions: m.Partitions, Started: m.Started, Finished: time.Now(), Err: err}, request.OnFinish)
+		return err
+	}
 	for block, err := range lengths.All(ctx) {
 		if err != nil {
-			m := lengths.Metrics()
-			f.report(Metrics{Shuffle: m.Shuffle, Partitions: m.Partitions, Started: m.Started, Finished: m.Finished, Err: err}, request.OnFinish)
-			return nil, err
+			return nil, failEarly(err)
 		}
 		k.places = append(k.places, Placement{block.ID(), shuffle.Extent{Length: block.Len()}})
 	}
@@ -58,7 +62,7 @@ func (f *Fetcher) FetchTo(ctx context.Context, request Request, file *os.File) (
 
 	read, err := f.start(ctx, request, mode{sink: k})
 	if err != nil {
-		return nil, err
+		return nil, failEarly(err)
 	}
 	defer k.close()
 	written := start

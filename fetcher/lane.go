@@ -158,7 +158,6 @@ func (l *lane) busyLocked(s *span) {
 		s.busySince = time.Now()
 	}
 	if s.impatient || time.Since(s.busySince) > options.Timeout+time.Duration(options.Retries)*options.RetryWait {
-		s.busySince = time.Time{}
 		l.fail(s.err, s.impatient, s)
 		return
 	}

@@ -24,7 +24,7 @@ type Merge struct {
 	flight  gauge
 	reads   []*Read
 	spool   *spool
-	detach  func() bool
+	detach  func() // from the context and the fetcher
 
 	mu      sync.Mutex
 	metrics Metrics
@@ -49,6 +49,9 @@ type Stream struct {
 // closed. If the budget holds a piece of each, they stream from their nodes.
 // Otherwise it first fetches everything, and keeps what does not fit in a
 // temporary file in SpillDir.
+//
+// A merge takes all of a Budget that is free, up to MaxBytes, until it ends. To
+// have several open on one Budget, as a join does, give each its share as MaxBytes.
 func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) {
 	sources, err := byMap(&request)
 	if err != nil {
@@ -73,15 +76,18 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 	} else {
 		err = m.fetchAll(ctx, part)
 	}
+	if err == nil && !f.join(nil) {
+		err = errClosed
+	}
 	if err != nil {
 		m.finish(err)
 		return nil, err
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	byCaller := context.AfterFunc(ctx, func() { m.finish(ctx.Err()) })
 	byFetcher := context.AfterFunc(f.life, func() { m.finish(errClosed) })
-	m.mu.Lock()
-	m.detach = func() bool { return byCaller() == byFetcher() }
-	m.mu.Unlock()
+	m.detach = func() { byCaller(); byFetcher(); f.wg.Done() }
 	return m, nil
 }
 
@@ -177,9 +183,6 @@ func (m *Merge) finish(err error) {
 		return
 	}
 	m.metrics.Finished, m.metrics.Err = time.Now(), err
-	if m.detach != nil {
-		m.detach()
-	}
 	for _, r := range m.reads {
 		r.stop(errReadClosed)
 	}
@@ -187,6 +190,9 @@ func (m *Merge) finish(err error) {
 		m.spool.close()
 	}
 	m.room.close()
+	if m.detach != nil {
+		m.detach()
+	}
 	m.mu.Unlock()
 	m.fetcher.report(m.Metrics(), m.request.OnFinish)
 }

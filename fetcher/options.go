@@ -113,7 +113,8 @@ type ReadOptions struct {
 	// piece's worth when it starts, and takes more only while more is free.
 	Budget shuffle.Budget
 	// OnLost is told of each copy of an output that is gone, damaged or out of
-	// reach, even if another copy then serves. It runs within a call of the read.
+	// reach, even if another copy then serves. It runs within a call of the read,
+	// so for the streams of a merge it may run on several goroutines at once.
 	OnLost func(*shuffle.BlockError)
 	// OnFinish is called once, when the read has ended in any way.
 	OnFinish func(Metrics)

@@ -79,14 +79,7 @@ func (f *Fetcher) start(ctx context.Context, request Request, mode mode) (*Read,
 
 	r.mu.Lock()
 	defer r.unlock()
-	f.mu.Lock()
-	closed := f.reads == nil
-	if !closed {
-		f.reads[r] = struct{}{}
-		f.wg.Add(1) // so that goroutines can be added for as long as it lives
-	}
-	f.mu.Unlock()
-	if closed {
+	if !f.join(r) {
 		r.room.close()
 		return nil, errClosed
 	}

@@ -1,6 +1,7 @@
 package fetcher_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -250,4 +251,26 @@ func TestAFileThatCannotBeReadBackIsAnError(t *testing.T) {
 		must(t, file.Close())
 	}
 	c.readAll(f, request)
+}
+
+func TestASpanThatIsFetchedAgainHasItsSecondTryAgain(t *testing.T) {
+	c, sent := newCluster(t).add(1, piece+1).add(1, piece), 0
+	_, addr := c.serveTapped(func(b []byte) bool {
+		if bytes.Equal(b, c.outputs[1].Blocks[0]) {
+			sent++
+			b[0] ^= byte(sent % 2)
+		}
+		return false
+	})
+	f, request := c.fetcher(fetcher.Options{}), c.request(addr)
+	request.InOrder, request.MaxBytes = true, 3*piece
+	read := c.start(f, request)
+	block, err := read.Next(c.ctx)
+	must(t, err)
+	testenv.Until(t, "both blocks have come", func() bool { return f.Stats().RemoteBlocks == 2 })
+	_, err = block.Bytes(c.ctx) // drops the second block for room
+	must(t, err)
+	if _, err := read.Next(c.ctx); err != nil || read.Metrics().Retries < 2 {
+		t.Errorf("got %v after %d retries", err, read.Metrics().Retries)
+	}
 }

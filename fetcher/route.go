@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -48,7 +49,7 @@ func (r *Read) route(s *span) bool {
 		s.lane = r.local
 	}
 	s.state, s.copy, s.impatient = out, best, healthy > 1
-	s.answer = answer{blocks: s.blocks[:0]}
+	s.answer, s.verify, s.busySince = answer{blocks: s.blocks[:0]}, false, time.Time{}
 	if s.Content == 0 {
 		s.Content = r.contents[s.Map]
 	}
@@ -98,6 +99,10 @@ func (r *Read) submit() {
 // reroute sends a span that failed to another copy, or else ends the read.
 func (r *Read) reroute(s *span) {
 	s.dropBytes()
+	if r.fetcher.life.Err() != nil { // which may be why it failed
+		r.finish(errClosed)
+		return
+	}
 	if errors.Is(s.err, io.EOF) { // from a resolver; it must not pass for the end of the read
 		s.err = shuffle.KindOf(s.err).Errorf("the local resolver failed: %v", s.err)
 	}
@@ -126,7 +131,6 @@ func (r *Read) reroute(s *span) {
 			r.blame(blame{s.rank, s.copy}, failure)
 		}
 	}
-	s.verify = false
 	if !r.route(s) {
 		r.finish(failure)
 	}
