@@ -30,7 +30,9 @@ func TestTheAddressBoundHoldsAcrossManyReads(t *testing.T) {
 		if peak.bytes > limit.bytes || peak.blocks > limit.blocks || peak.requests > limit.requests || peak.bytes < piece || connections > 2 {
 			t.Errorf("the server saw %+v on %d connections, under a limit of %+v", peak, connections, limit)
 		}
-		if a := f.Stats().Addresses[0]; a.BytesInFlight != 0 || a.BlocksInFlight != 0 || a.RequestsInFlight != 0 || a.PeakBytesInFlight < int64(peak.bytes) {
+		// A hint that is too high asks for a piece that no read waits for.
+		testenv.Until(t, "every request is answered", func() bool { return f.Stats().Addresses[0].RequestsInFlight == 0 })
+		if a := f.Stats().Addresses[0]; a.BytesInFlight != 0 || a.BlocksInFlight != 0 || a.PeakBytesInFlight < int64(peak.bytes) {
 			t.Errorf("afterwards: %+v", a)
 		}
 	}
