@@ -114,6 +114,9 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 		return nil, err
 	}
 	_ = file.Close()
+	if index == nil {
+		return nil, shuffle.ErrInternal.Errorf("the resolver returned no index")
+	}
 	start := request.Page * wire.MaxDescribed
 	reply := &wire.Description{
 		Index: shuffle.Index{Content: index.Content, Blocks: page(index.Blocks, start), Checksums: page(index.Checksums, start)},

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -208,4 +209,22 @@ func TestBadOptionsAreRefused(t *testing.T) {
 			t.Errorf("%+v: %v", options, err)
 		}
 	}
+}
+
+// indexless is a resolver that returns neither an index nor an error.
+type indexless struct{}
+
+func (indexless) Open(context.Context, shuffle.OutputID) (*os.File, *shuffle.Index, error) {
+	return nil, nil, nil
+}
+
+func TestAResolverThatGivesNoIndexIsAnError(t *testing.T) {
+	e, err := engine.Start(testenv.Listen(t), engine.Options{Resolver: indexless{}})
+	must(t, err)
+	defer e.Close()
+	c := (&rig{T: t, ctx: testenv.Context(t), engine: e}).connect()
+	c.fetch(wire.Span{Count: 1})
+	c.expectError(shuffle.ErrInternal)
+	c.write(c.frame(wire.KindDescribe, &wire.Describe{Output: id.Output(0, 0)}))
+	c.expectError(shuffle.ErrInternal)
 }

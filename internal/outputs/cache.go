@@ -70,7 +70,7 @@ type Cache struct {
 	wg       sync.WaitGroup
 
 	open, kept, windowBytes, loads, reopens atomic.Int64
-	wary                                atomic.Int32 // ticks for which to ask before reading
+	wary                                    atomic.Int32 // ticks for which to ask before reading
 
 	mu      sync.RWMutex
 	entries map[Key]*entry
