@@ -208,7 +208,7 @@ func (r *Read) reserve(ctx context.Context, b *Block, size int64) error {
 		}
 	}
 	r.hold(size)
-	b.whole = size
+	b.whole, r.gathered = size, max(r.gathered, size)
 	return nil
 }
 

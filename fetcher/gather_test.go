@@ -98,3 +98,18 @@ func TestAppendingToAPieceLeavesTheNextAlone(t *testing.T) {
 		t.Errorf("the second piece changed: %v", err)
 	}
 }
+
+func TestGatheringDoesNotFetchEverythingTwice(t *testing.T) {
+	const maps, size, room = 24, 2 * piece, 8 * piece
+	c := newCluster(t).add(maps, size)
+	f, request := c.fetcher(fetcher.Options{}), c.request(c.serve())
+	request.MaxBytes = room
+	for block, err := range c.start(f, request).All(c.ctx) {
+		must(t, err)
+		_, err = block.Bytes(c.ctx)
+		must(t, err)
+	}
+	if got := f.Stats().RemoteBytes; got > maps*size+2*room {
+		t.Errorf("%d bytes were fetched for %d", got, maps*size)
+	}
+}

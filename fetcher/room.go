@@ -23,6 +23,8 @@ type room struct {
 	peak   int64
 	grows  bool
 
+	gathered int64 // the longest block that Bytes has made a buffer for
+
 	spans       int // that are charged
 	outstanding int // of those, with lanes
 	freed       int64
@@ -112,7 +114,7 @@ func (r *Read) admit() {
 	r.giveBack(r.kept + r.block.whole + shuffle.PieceSize)
 	for n := 1; r.spans < maxOpenSpans; n++ {
 		s := r.first()
-		if s == nil || !r.fits(r.cost(s)) {
+		if s == nil || !r.fits(r.cost(s)+r.headroom()) {
 			break
 		}
 		if r.ask(s); n%stageBatch == 0 {
@@ -121,6 +123,10 @@ func (r *Read) admit() {
 	}
 	r.submit()
 }
+
+// headroom is what is left free for a consumer that gathers long blocks, so that
+// spans need not be dropped for each of them.
+func (r *Read) headroom() int64 { return max(min(r.gathered, r.drawn/2)-r.block.whole, 0) }
 
 func (r *Read) ask(s *span) {
 	r.unpark(s)
@@ -142,7 +148,8 @@ func (r *Read) insist(s *span) error {
 
 // makeRoom drops buffered spans, the last first, until n bytes fit; they will be
 // fetched again. That happens only where sizes were unknown or wrong, or blocks
-// are retained. If n does not fit and there is no error, more spans are to come.
+// are retained or gathered. If n does not fit and there is no error, more spans
+// are to come.
 func (r *Read) makeRoom(n int64) (fits bool, err error) {
 	evicted := false
 	for s := r.tail; s != nil && !r.fits(n); s = s.prev {
