@@ -4,8 +4,10 @@ package engine_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"syscall"
@@ -85,6 +87,20 @@ func serveAll(t *testing.T, dir string, between func(path string)) (engine.Sent,
 	return r.engine.Stats().Sent, r.engine.Stats().Disks[0].Finished - before
 }
 
+// expectNoWork fails unless hot blocks are served without a worker. The kernel may
+// take a page away at any time, so one pass in a few is enough.
+func expectNoWork(t *testing.T, pass func() (work int64)) {
+	var jobs []int64
+	for range 5 {
+		work := pass()
+		if work == 0 {
+			return
+		}
+		jobs = append(jobs, work)
+	}
+	t.Errorf("jobs for hot blocks: %v", jobs)
+}
+
 func TestSpliceAndThenCopyingStandInForSendfile(t *testing.T) {
 	if !inChild(t, nil) {
 		return
@@ -113,9 +129,7 @@ func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
 	if must(t, unix.Statfs(dir, &fs)); !testenv.LoopsRead(t, dir) || fs.Type == unix.TMPFS_MAGIC {
 		t.Skip("needs a file system on a disk")
 	}
-	if _, work := serveAll(t, dir, func(string) {}); work != 0 {
-		t.Errorf("hot: %d jobs", work)
-	}
+	expectNoWork(t, func() int64 { _, work := serveAll(t, dir, func(string) {}); return work })
 
 	r := &rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t)}
 	const maps = 20
@@ -150,10 +164,16 @@ func TestFilesOfAnotherUserAreStillSentFromTheLoop(t *testing.T) {
 	if !inChild(t, nil) {
 		return
 	}
-	defer func() { must(t, syscall.Seteuid(0)) }()
-	if _, work := serveAll(t, t.TempDir(), func(string) { must(t, syscall.Seteuid(65534)) }); work != 0 {
-		t.Errorf("%d jobs", work)
-	}
+	dir := t.TempDir()
+	expectNoWork(t, func() int64 {
+		defer func() { must(t, syscall.Seteuid(0)) }()
+		_, work := serveAll(t, dir, func(path string) {
+			// The engine closes the file within seconds, and must be able to open it again.
+			must(t, errors.Join(os.Chmod(path, 0o644), os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)))
+			must(t, syscall.Seteuid(65534))
+		})
+		return work
+	})
 }
 
 func TestTmpfsIsHotAndOverlayfsGoesToWorkers(t *testing.T) {
@@ -169,9 +189,13 @@ func TestTmpfsIsHotAndOverlayfsGoesToWorkers(t *testing.T) {
 		return dir
 	}
 	memory := mount("tmpfs", "")
-	if sent, work := serveAll(t, memory, func(string) {}); work != 0 || sent.Sendfile.Bytes != 40*piece {
-		t.Errorf("tmpfs: %d jobs, %+v", work, sent)
-	}
+	expectNoWork(t, func() int64 {
+		sent, work := serveAll(t, memory, func(string) {})
+		if sent.Sendfile.Bytes != 40*piece {
+			t.Errorf("tmpfs: %+v", sent)
+		}
+		return work
+	})
 	options := "index=off"
 	for _, layer := range []string{"lowerdir", "upperdir", "workdir"} {
 		must(t, os.Mkdir(memory+"/"+layer, 0o700))

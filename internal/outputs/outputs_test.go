@@ -77,7 +77,12 @@ func TestSmallBlocksAreTheSameThroughAWindow(t *testing.T) {
 		for range 20 {
 			for offset := rng.IntN(len(data)); offset < len(data)+1000; offset += rng.IntN(900) {
 				p := make([]byte, 1+rng.IntN(windowedBlock))
-				if ok := f.ReadNearby(p, int64(offset)); ok != (offset+len(p) <= len(data)) || ok && !bytes.HasPrefix(data[offset:], p) {
+				ok, within := f.ReadNearby(p, int64(offset)), offset+len(p) <= len(data)
+				for try := 0; within && !ok && try < 5; try++ { // the kernel may take a page away at any time
+					testenv.Must(t, f.ReadFull(make([]byte, len(data)), 0))
+					ok = f.ReadNearby(p, int64(offset))
+				}
+				if ok != within || ok && !bytes.HasPrefix(data[offset:], p) {
 					t.Fatalf("%d bytes at %d, beside %d files: %v", len(p), offset, others, ok)
 				}
 			}
@@ -118,11 +123,11 @@ func TestAnOutputInConstantUseGoesBackToItsResolver(t *testing.T) {
 	f, err := c.Load(t.Context(), want, "", func(ctx context.Context) (*os.File, *shuffle.Index, error) { return files.Open(ctx, id) })
 	testenv.Must(t, err)
 	f.Release()
-	var minutes time.Duration
+	minutes := 0
 	for c.lookup(want) != nil && minutes <= 10 {
 		minutes++
 		c.mu.Lock()
-		c.sweepLocked(c.Now() + minutes*time.Minute)
+		c.sweepLocked(c.Now() + time.Duration(minutes)*time.Minute)
 		c.mu.Unlock()
 	}
 	if minutes < 5 || minutes > 10 {
