@@ -92,13 +92,26 @@ func (p *put) put(ctx context.Context) error {
 			return fmt.Errorf("%s is a directory; name the files in it", path)
 		}
 	}
+	store, err := p.store.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	location := shuffle.Location{Executor: addr, Addr: addr, Service: true}
+	writer, err := store.Create(ctx, p.id, blockstore.WriterOptions{Partitions: p.partitions, InOrder: !p.byLine, MaxBytes: p.memory, Location: location})
+	if err != nil {
+		return blameFlags(err)
+	}
+	defer writer.Abort() //nolint:errcheck // what it cannot delete, the store sweeps
+
+	// The tracker hears of the shuffle only once the store has agreed to the flags.
 	var epoch uint64
 	if p.tracker != nil {
 		if epoch, err = p.join(ctx); err != nil {
 			return err
 		}
 	}
-	commit, err := p.commit(ctx, shuffle.Location{Executor: addr, Addr: addr, Service: true})
+	commit, err := p.commit(ctx, store, writer)
 	if err != nil {
 		return err
 	}
@@ -139,18 +152,7 @@ func (p *put) join(ctx context.Context) (uint64, error) {
 	return info.Epoch, nil
 }
 
-func (p *put) commit(ctx context.Context, location shuffle.Location) (commit blockstore.Commit, err error) {
-	store, err := p.store.open(ctx)
-	if err != nil {
-		return commit, err
-	}
-	defer store.Close()
-	writer, err := store.Create(ctx, p.id, blockstore.WriterOptions{Partitions: p.partitions, InOrder: !p.byLine, MaxBytes: p.memory, Location: location})
-	if err != nil {
-		return commit, blameFlags(err)
-	}
-	defer writer.Abort() //nolint:errcheck // what it cannot delete, the store sweeps
-
+func (p *put) commit(ctx context.Context, store *blockstore.Store, writer *blockstore.Writer) (commit blockstore.Commit, err error) {
 	sums := make([]hash.Hash32, p.partitions)
 	for i := range sums {
 		sums[i] = crc32.NewIEEE()
