@@ -85,3 +85,20 @@ func TestShuffleSaysThatThePartsAreWholeIfOnlyItsReportFails(t *testing.T) {
 		t.Errorf("got %v, with %q", err, &stderr)
 	}
 }
+
+func TestDotDotAfterALinkLeadsWhereTheSystemTakesIt(t *testing.T) {
+	d := newShuffleDir(t, map[string]string{"here/in": "a\n", "far/deep/file": ""})
+	testenv.Must(t, os.Symlink("../far/deep", d.path("here/link")))
+	reportOf(t, d.run("--json --partitions 1 --out here/link/../new/out --temp-dir here/link/.. here/in"))
+	benchReport(t, startBench(t, d.dir, "--json --maps 1 --partitions 1 --duration 0 --dir here/link/..").Wait())
+	for dir, want := range map[string]string{"here": "in link", "far": "deep new", "far/new/out": "part-00000"} {
+		entries, _ := os.ReadDir(d.path(dir))
+		var names []string
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("%s holds %q; want %q", dir, got, want)
+		}
+	}
+}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // ErrExists marks an output folder that holds something already.
@@ -28,7 +30,10 @@ type output struct {
 func partName(part int) string { return fmt.Sprintf("part-%05d", part) }
 
 func createOutput(dir string, parts int) (*output, error) {
-	dir = filepath.Clean(dir)
+	dir, err := cli.CleanPath(dir)
+	if err != nil {
+		return nil, err
+	}
 	o := &output{dir: dir, staging: filepath.Join(dir, stagingName), parts: parts}
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
 		return nil, fmt.Errorf("%w, but %q is a file", ErrExists, dir)
@@ -39,7 +44,7 @@ func createOutput(dir string, parts int) (*output, error) {
 		}
 		o.made = append(o.made, dir)
 	}
-	err := os.MkdirAll(o.dir, 0o777)
+	err = os.MkdirAll(o.dir, 0o777)
 	if err == nil {
 		err = o.checkEmpty("")
 	}

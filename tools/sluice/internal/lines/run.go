@@ -3,6 +3,7 @@
 package lines
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/records"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // Options say what to shuffle and how. All but TempDir must be set.
@@ -73,7 +75,11 @@ func Run(ctx context.Context, opts Options) (_ Report, err error) {
 
 // run fills the staging folder. It has removed its temporary files when it returns.
 func (j *job) run(ctx context.Context) (err error) {
-	if j.scratch, err = os.MkdirTemp(j.opts.TempDir, "sluice-shuffle-"); err != nil {
+	parent, err := cli.CleanPath(cmp.Or(j.opts.TempDir, os.TempDir()))
+	if err != nil {
+		return &TempError{err}
+	}
+	if j.scratch, err = os.MkdirTemp(parent, "sluice-shuffle-"); err != nil {
 		return &TempError{err}
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(j.scratch)) }()

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // closers are what to undo at the end of a run, in reverse order.
@@ -28,6 +30,10 @@ func (c *closers) scratch(parents []string, i int) (string, error) {
 	parent := os.TempDir()
 	if len(parents) > 0 {
 		parent = parents[i%len(parents)]
+	}
+	parent, err := cli.CleanPath(parent)
+	if err != nil {
+		return "", err
 	}
 	dir, err := os.MkdirTemp(parent, "sluice-bench.")
 	if err != nil {

@@ -54,7 +54,8 @@ func namesDescriptor(path string) bool {
 }
 
 func replace(path string, old os.FileInfo, fill func(*os.File) error) (err error) {
-	name := filepath.Join(filepath.Dir(path), ".sluice-partial-"+rand.Text()[:8])
+	dir, _ := filepath.Split(path) // Dir and Join would undo a ".." after a link
+	name := dir + ".sluice-partial-" + rand.Text()[:8]
 	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))

@@ -79,3 +79,12 @@ func TestAPipeThatNobodyOpensDoesNotOutlastTheContext(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestDotDotAfterALinkLeadsWhereTheSystemTakesIt(t *testing.T) {
+	here, far := t.TempDir(), t.TempDir()
+	testenv.Must(t, errors.Join(os.Mkdir(far+"/deep", 0o700), os.Mkdir(far+"/out", 0o700), os.Symlink(far+"/deep", here+"/link")))
+	testenv.Must(t, Write(t.Context(), here+"/link/../out/file", nil, writing("new", nil)))
+	if content, err := os.ReadFile(far + "/out/file"); string(content) != "new" {
+		t.Errorf("got %q, %v", content, err)
+	}
+}
