@@ -55,7 +55,7 @@ func (l Load) drive(ctx context.Context, first, end int, newRequest func() reque
 	if l.Duration == 0 {
 		total = int64(end - first)
 	} else if l.Rate > 0 {
-		total = int64(math.Ceil(l.Rate * l.Duration.Seconds()))
+		total = int64(math.Ceil(l.Rate * float64(l.Duration) / float64(time.Second))) // 100 * 1.1 is above 110
 	}
 	requests := make([]request, l.Concurrency)
 	for i := range requests {

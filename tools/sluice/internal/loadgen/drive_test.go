@@ -48,6 +48,19 @@ func TestAnImpossibleRateEndsOnTimeAndSaysWhatItMissed(t *testing.T) {
 	})
 }
 
+func TestNoRequestFallsDueAtTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		load := Load{Concurrency: 1, Rate: 100, Duration: 1100 * time.Millisecond}
+		got, err := load.drive(t.Context(), 0, 4, each(func(context.Context, int) error {
+			time.Sleep(10 * time.Millisecond)
+			return nil
+		}))
+		if testenv.Must(t, err); got.latency.count != 110 || got.missed != 0 {
+			t.Errorf("%d requests and %d missed; want 110 and 0", got.latency.count, got.missed)
+		}
+	})
+}
+
 func TestNoDurationReadsEachPartitionOnce(t *testing.T) {
 	var mu sync.Mutex
 	var read []int
