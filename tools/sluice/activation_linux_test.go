@@ -5,6 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,4 +79,27 @@ func TestAPassedFileThatIsNoSocketIsBadUsage(t *testing.T) {
 	testenv.Must(t, err)
 	defer file.Close()
 	expectExit(t, testbin.Spawn(t, activated(t, file, "tracker", "--listen", "127.0.0.1:0")).Wait(), 2, "ListenStream")
+}
+
+// The runtime ends a program on SIGQUIT as it does on a panic.
+func TestTheUnitsRestartAServerThatCrashes(t *testing.T) {
+	for _, name := range []string{"sluice.service", "sluice-tracker.service"} {
+		unit, err := os.ReadFile(filepath.Join("..", "systemd", name))
+		testenv.Must(t, err)
+		setting := func(key string) (words []string) {
+			for line := range strings.Lines(string(unit)) {
+				if value, ok := strings.CutPrefix(line, key+"="); ok {
+					words = append(words, strings.Fields(value)...)
+				}
+			}
+			return words
+		}
+		cmd := exec.Command("sh", "-c", `ulimit -c 0; exec "$0" tracker --listen 127.0.0.1:0 --dir= --secret-file=`, testbin.Path(t))
+		cmd.Dir, cmd.Env = t.TempDir(), append(testbin.Environ(), setting("Environment")...)
+		s := testbin.StartCommand(t, cmd)
+		s.Signal(syscall.SIGQUIT)
+		if code := s.Wait().Code; slices.Contains(setting("RestartPreventExitStatus"), strconv.Itoa(code)) {
+			t.Errorf("%s: a crash exits with %d, after which systemd does not restart", name, code)
+		}
+	}
 }
