@@ -99,7 +99,7 @@ func (r release) build(ctx context.Context, platform string) (string, []byte, er
 	binary := filepath.Join(scratch, "sluice")
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w -X main.version="+r.version, "-o", binary, "./tools/sluice")
 	cmd.Dir, cmd.Stderr = r.root, os.Stderr
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch, "GOAMD64=v1", "GOARM64=v8.0")
 	if err := cmd.Run(); err != nil {
 		return "", nil, fmt.Errorf("go build: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/testenv"
@@ -51,6 +52,24 @@ func TestAnArchiveHoldsTheBinaryAndTheManualAndIsReproducible(t *testing.T) {
 	testenv.Must(t, os.Chtimes(binary, time.Time{}, time.Unix(2e9, 0)))
 	if again, err := r.pack("folder", binary); err != nil || !bytes.Equal(again, packed) {
 		t.Errorf("a later build gave other bytes, or %v", err)
+	}
+}
+
+func TestTheBuildersProcessorLevelDoesNotReachTheBinary(t *testing.T) {
+	r := release{root: t.TempDir(), version: "v1"}
+	testenv.Must(t, os.CopyFS(r.root, fstest.MapFS{
+		"go.mod":               {Data: []byte("module small\n")},
+		"tools/sluice/main.go": {Data: []byte("package main\nfunc main() {}\n")},
+	}))
+	var archives [][]byte
+	for _, level := range []string{"v1", "v3"} {
+		t.Setenv("GOAMD64", level)
+		_, archive, err := r.build(t.Context(), "linux/amd64")
+		testenv.Must(t, err)
+		archives = append(archives, archive)
+	}
+	if !bytes.Equal(archives[0], archives[1]) {
+		t.Error("GOAMD64 changed the archive")
 	}
 }
 
