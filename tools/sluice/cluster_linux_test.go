@@ -117,20 +117,20 @@ func TestATrackerAndTwoServicesOnThreeHosts(t *testing.T) {
 		t.Errorf("the tracker's page does not show the shuffle: %s", page)
 	}
 	for i, h := range hosts {
-		metrics := h.page(servers[i], "/metrics")
 		if i > 0 {
 			testenv.Until(t, "the page shows the app and the reader", func() bool {
 				page := h.page(servers[i], "/status.json")
 				return strings.Contains(page, `"bench"`) && strings.Contains(page, `"`+head.ip+`"`)
 			})
-			if want := `sluice_engine_app_sent_bytes_total{app="bench"} 8.388608e+06`; !strings.Contains(metrics, want) {
-				t.Errorf("the metrics of %s lack %s", h.ip, want)
-			}
+			testenv.Until(t, "the metrics count the app's 8 MiB", func() bool {
+				return strings.Contains(h.page(servers[i], "/metrics"), `sluice_engine_app_sent_bytes_total{app="bench"} 8.388608e+06`)
+			})
 		}
-		checkWithPromtool(t, metrics)
+		checkWithPromtool(t, h.page(servers[i], "/metrics"))
 	}
 
 	for i, writer := range writers {
+		testenv.Until(t, "it has written", func() bool { return writer.Exited() || strings.Contains(writer.Stderr(), "written") })
 		writer.Signal(os.Interrupt)
 		expectExit(t, writer.Wait(), 0, "")
 		if left := filesUnder(t, dirs[i]); len(left) > 0 {

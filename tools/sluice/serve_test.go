@@ -110,7 +110,8 @@ func TestTLS(t *testing.T) {
 		}
 	}
 
-	r := benchReport(t, startBench(t, t.TempDir(), "--json --maps 2 --partitions 2 --duration 0", append(as(client), "--addr", mutual.Addr, "--dir", dir, "--metrics", mutual.HTTP)...).Wait())
+	// An answer is counted after it is sent, so some must be followed by another.
+	r := benchReport(t, startBench(t, t.TempDir(), "--json --maps 2 --partitions 8 --concurrency 1 --duration 0", append(as(client), "--addr", mutual.Addr, "--dir", dir, "--metrics", mutual.HTTP)...).Wait())
 	if r.ZeroCopyShare == nil || *r.ZeroCopyShare != 0 {
 		t.Errorf("encryption gives up zero-copy, yet the share is %v", r.ZeroCopyShare)
 	}
