@@ -18,7 +18,7 @@ import (
 //	sluice ARGS...        run the command; after "!" it must exit with 1
 //	usage ARGS...         the same, and it must exit with 2
 //	start NAME ARGS...    start a server on a free port, and set $NAME to its address
-//	stop NAME             end it with SIGTERM, and keep its log in NAME.log
+//	quit NAME             end it with SIGTERM, and keep its log in NAME.log
 //	crash NAME            end it as kill -9 does
 //	restart NAME          crash it, and start it again at the same address
 //	flip FILE OFFSET      change one bit
@@ -69,7 +69,7 @@ func TestScripts(t *testing.T) {
 				ts.Setenv(args[0], state.servers[args[0]].Addr)
 				ts.Setenv(args[0]+"_HTTP", state.servers[args[0]].HTTP)
 			},
-			"stop": func(ts *testscript.TestScript, _ bool, args []string) {
+			"quit": func(ts *testscript.TestScript, _ bool, args []string) {
 				result := server(ts, args[0]).Stop()
 				if result.Code != 0 {
 					ts.Fatalf("exit code %d after SIGTERM", result.Code)
