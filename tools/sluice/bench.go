@@ -158,6 +158,8 @@ func (b *bench) configure() (err error) {
 		return errors.New("--writer is for --role write on the native protocol")
 	case c.ReadBytes > 0 && c.ReadBytes < shuffle.PieceSize || b.options.MaxBytesPerAddress > 0 && b.options.MaxBytesPerAddress < shuffle.PieceSize:
 		return errors.New("--max-bytes-per-address and --max-bytes-per-read must be at least 1MiB")
+	case c.SparkCrypto > 0 && !c.Spark:
+		return errors.New("--spark-crypto needs --protocol spark")
 	case c.Spark:
 		err = b.configureSpark()
 	case apart && b.trackerAddr == "":
