@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -168,9 +170,16 @@ func (s *shuffleService) chooseProtocols() (sparkOff string, err error) {
 		return "", cli.Usagef("--with-tracker needs the native protocol, which is off")
 	case s.spark.RequireEncryption && !hasSpark:
 		return "", cli.Usagef("--spark-require-encryption needs --spark-secret-file")
-	case !s.engine.NoNative && hasSpark && s.engine.Key.Reveal() == string(s.spark.Secret):
+	case !s.engine.NoNative && hasSpark && sameSecret(s.engine.Key.Reveal(), string(s.spark.Secret)):
 		return "", cli.Usagef("--secret-file and --spark-secret-file hold the same secret, " +
 			"which would let every Spark app read and remove all shuffles; give each its own")
 	}
 	return sparkOff, nil
+}
+
+// sameSecret reports whether Spark's apps know the native secret. Given a secret
+// file, Spark takes its Base64 as the secret, and its apps can read that file.
+func sameSecret(native, spark string) bool {
+	file, err := base64.StdEncoding.DecodeString(spark)
+	return native == spark || err == nil && strings.TrimRight(string(file), "\r\n") == strings.TrimRight(native, "\r\n")
 }
