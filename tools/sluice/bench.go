@@ -80,7 +80,7 @@ A writer keeps its outputs until it is interrupted.`,
 	flags.IntVar(&o.ConnectionsPerAddress, "connections", 0, "connections to one address (default 2; 4 for spark)")
 	cli.SizeVar(flags, &c.ReadBytes, "max-bytes-per-read", 0, "bytes that one native request has asked for or holds (default 48MiB)")
 	flags.BoolVar(&o.SkipChecksums, "skip-checksums", false, "have the fetcher skip checksums; the bytes are still compared")
-	flags.StringArrayVar(&b.sparkDirs, "spark-dir", nil, "`root` to write Spark's files under, which the server must be able to read (default: the temporary directory)")
+	flags.StringArrayVar(&b.sparkDirs, "spark-dir", nil, "`root` to write Spark's files under, which the server must be able to read (default: --dir, or else the temporary directory)")
 	b.sparkSecret = access.NewSecret(cmd, "spark-secret", "the value of spark.authenticate.secret")
 	flags.IntVar(&c.SparkCrypto, "spark-crypto", 0, "encrypt as spark.network.crypto.enabled does, with this authEngineVersion: 1 or 2")
 	out := cli.NewOutput(cmd)
