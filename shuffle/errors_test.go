@@ -110,3 +110,20 @@ func TestABlockErrorIsLoggedAsText(t *testing.T) {
 		t.Error(log.String())
 	}
 }
+
+func FuzzBlockError(f *testing.F) {
+	seed, err := json.Marshal(shuffle.BlockError{Content: 7, Err: shuffle.ErrLost.Errorf("gone: %w", context.Canceled)})
+	testenv.Must(f, err)
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, b []byte) {
+		var first, second shuffle.BlockError
+		if first.UnmarshalJSON(b) != nil {
+			return
+		}
+		again, err := json.Marshal(first)
+		testenv.Must(t, errors.Join(err, second.UnmarshalJSON(again)))
+		if second.Error() != first.Error() || second.Content != first.Content || shuffle.KindOf(&second) != shuffle.KindOf(&first) {
+			t.Fatalf("%v became %v", &first, &second)
+		}
+	})
+}
