@@ -120,14 +120,15 @@ func (e *entrant) warmUp(ctx context.Context) (err error) {
 	return nil
 }
 
-// tune tries every setting briefly, and then the best two again.
+// tune tries every setting briefly, and then the best two again. One brief turn
+// says more of the machine than of the setting, so each stage has several.
 func (e *entrant) tune(ctx context.Context, settings []setting) (setting, error) {
 	if len(settings) == 1 || !e.lab.tune {
 		return settings[0], nil
 	}
 	scores := map[setting]float64{}
 	for len(settings) > 1 {
-		for _, s := range settings {
+		for _, s := range slices.Repeat(settings, 4) {
 			sample, err := e.measure(ctx, s, e.lab.duration/5)
 			if err != nil {
 				return setting{}, err
