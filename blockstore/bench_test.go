@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -20,59 +22,67 @@ func benchStore(b *testing.B, disks int) *Store {
 	return s
 }
 
-// benchWriter times Create, the appends and Commit of an output of benchBytes.
-func benchWriter(b *testing.B, opts WriterOptions, record []byte) {
-	s, records := benchStore(b, 1), benchBytes/len(record)
+// timeWriter times Create, the appends and Commit of an output of benchBytes.
+func timeWriter(b *testing.B, s *Store, opts WriterOptions, record []byte) time.Duration {
+	records := benchBytes / len(record)
 	each := max(records/opts.Partitions, 1)
-	b.SetBytes(benchBytes)
-	b.ReportAllocs()
-	for b.Loop() {
-		w, err := s.Create(b.Context(), sampleID, opts)
-		must(b, err)
-		for i := 0; i < records && err == nil; {
-			if !opts.InOrder {
-				err = w.Append(int(uint64(uint32(i)*2654435761)*uint64(opts.Partitions)>>32), record)
-				i++
-				continue
-			}
-			for p, end := i/each, i+each; i < end && err == nil; i++ {
-				err = w.Append(p, record)
-			}
+	start := time.Now()
+	w, err := s.Create(b.Context(), sampleID, opts)
+	must(b, err)
+	for i := 0; i < records && err == nil; {
+		if !opts.InOrder {
+			err = w.Append(int(uint64(uint32(i)*2654435761)*uint64(opts.Partitions)>>32), record)
+			i++
+			continue
 		}
-		must(b, err)
-		_, err = w.Commit(b.Context())
-		must(b, err)
-		b.StopTimer()
-		remove(b, s, shuffle.OutputScope(sampleID), 1)
-		b.StartTimer()
+		for p, end := i/each, i+each; i < end && err == nil; i++ {
+			err = w.Append(p, record)
+		}
 	}
+	must(b, err)
+	_, err = w.Commit(b.Context())
+	must(b, err)
+	took := time.Since(start)
+	b.StopTimer()
+	remove(b, s, shuffle.OutputScope(sampleID), 1)
+	b.StartTimer()
+	return took
 }
 
-// BenchmarkInOrder sets the in-order writer beside a plain buffered write of the
-// same records, which takes no checksums and writes no index.
+// timePlain times a buffered write of benchBytes, with no checksums and no index.
+func timePlain(b *testing.B, path string, record []byte) time.Duration {
+	start := time.Now()
+	f, err := os.Create(path)
+	must(b, err)
+	w := bufio.NewWriterSize(f, maxOutBuffer)
+	for i := benchBytes / len(record); i > 0 && err == nil; i-- {
+		_, err = w.Write(record)
+	}
+	must(b, err)
+	must(b, w.Flush())
+	must(b, f.Close())
+	took := time.Since(start)
+	must(b, os.Remove(path))
+	return took
+}
+
+// BenchmarkInOrder has the in-order writer and a plain buffered write of the same
+// records take turns. x-plain is the median of the turns' ratios of speed.
 func BenchmarkInOrder(b *testing.B) {
 	for _, size := range []int{16, 128, 4 << 10, 64 << 10, 1 << 20} {
-		record := testenv.Bytes(1, size)
-		b.Run(fmt.Sprintf("record=%d/writer=sluice", size), func(b *testing.B) {
-			benchWriter(b, WriterOptions{Partitions: 64, InOrder: true}, record)
-		})
-		b.Run(fmt.Sprintf("record=%d/writer=bufio", size), func(b *testing.B) {
-			path := filepath.Join(b.TempDir(), "plain")
-			b.SetBytes(benchBytes)
+		b.Run(fmt.Sprint("record=", size), func(b *testing.B) {
+			s, path, record := benchStore(b, 1), filepath.Join(b.TempDir(), "plain"), testenv.Bytes(1, size)
+			var rates, ratios []float64
 			for b.Loop() {
-				f, err := os.Create(path)
-				must(b, err)
-				w := bufio.NewWriterSize(f, maxOutBuffer)
-				for i := benchBytes / size; i > 0 && err == nil; i-- {
-					_, err = w.Write(record)
-				}
-				must(b, err)
-				must(b, w.Flush())
-				must(b, f.Close())
-				b.StopTimer()
-				must(b, os.Remove(path))
-				b.StartTimer()
+				ours := timeWriter(b, s, WriterOptions{Partitions: 64, InOrder: true}, record).Seconds()
+				plain := timePlain(b, path, record).Seconds()
+				rates, ratios = append(rates, benchBytes/1e6/ours), append(ratios, plain/ours)
 			}
+			slices.Sort(rates)
+			slices.Sort(ratios)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(rates[len(rates)/2], "MB/s")
+			b.ReportMetric(ratios[len(ratios)/2], "x-plain")
 		})
 	}
 }
@@ -81,7 +91,12 @@ func BenchmarkAnyOrder(b *testing.B) {
 	for _, partitions := range []int{200, 10_000, 100_000} {
 		for _, memory := range []int64{256 << 20, 8 << 20} {
 			b.Run(fmt.Sprintf("partitions=%d/memory=%dMiB", partitions, memory>>20), func(b *testing.B) {
-				benchWriter(b, WriterOptions{Partitions: partitions, MaxBytes: memory}, testenv.Bytes(1, 32))
+				s, record := benchStore(b, 1), testenv.Bytes(1, 32)
+				b.SetBytes(benchBytes)
+				b.ReportAllocs()
+				for b.Loop() {
+					timeWriter(b, s, WriterOptions{Partitions: partitions, MaxBytes: memory}, record)
+				}
 			})
 		}
 	}
