@@ -58,7 +58,9 @@ const (
 	// indexLife sends even a busy output back to its resolver now and then, which
 	// is how a store's retention learns that the app is still read.
 	indexLife = 9 * time.Minute
-	entryCost = 512 // an entry, its list element and its share of the map
+	// entryCost covers an entry, its list element and its share of the map, which
+	// constant eviction leaves only about a fifth full.
+	entryCost = 640
 )
 
 // A Cache is safe for concurrent use.
