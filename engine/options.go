@@ -50,7 +50,7 @@ type Options struct {
 	// "busy". The default is 64 MiB.
 	MaxQueuedBytes int64
 	// MaxIndexBytes bounds the cache of indexes, at about 9 bytes for each
-	// partition and 600 for each output. The default is 100 MiB.
+	// partition and 750 for each output. The default is 100 MiB.
 	MaxIndexBytes int64
 	// MaxOpenFiles bounds the data files that are kept open between requests.
 	// The default is half of the process's limit.
