@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/load"
 	"github.com/sluice-shuffle/sluice/fetcher"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 // connections is the number of connections, and of reducers, on both sides.

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/fetcher"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-shuffle/sluice/engine"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
-	"github.com/sluice-shuffle/sluice/internal/testfiles"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testfiles"
 	"github.com/sluice-shuffle/sluice/wire"
 )
 

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/fetcher"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
 )

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice-shuffle/sluice"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

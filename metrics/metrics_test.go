@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/engine/spark"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	sparkwire "github.com/sluice-shuffle/sluice/wire/spark"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/fetcher"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 

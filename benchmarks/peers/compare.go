@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/report"
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 )
 
 // A contestant is a peer that is ready to take turns in a case.

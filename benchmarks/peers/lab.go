@@ -21,7 +21,7 @@ import (
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/proc"
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 )
 
 // A lab is a temporary directory and the processes that work in it. Each data file

@@ -14,7 +14,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/report"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) {

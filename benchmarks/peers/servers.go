@@ -16,7 +16,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/proc"
-	"github.com/sluice-shuffle/sluice/internal/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 )
 
 // The kinds of server.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/blockstore/spark"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 

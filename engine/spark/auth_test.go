@@ -9,8 +9,8 @@ import (
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/internal/sparkauth"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )
 

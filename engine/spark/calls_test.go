@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )
 

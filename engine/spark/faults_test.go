@@ -16,7 +16,7 @@ import (
 	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )

@@ -15,7 +15,7 @@ import (
 
 	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sluice-shuffle/sluice/internal/testenv"
-	"github.com/sluice-shuffle/sluice/internal/testfiles"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testfiles"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
 )

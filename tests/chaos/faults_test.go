@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/sluice-shuffle/sluice/internal/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
 )
 
 // Where a proxy leads.

@@ -16,10 +16,10 @@ import (
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/fetcher"
-	"github.com/sluice-shuffle/sluice/internal/faultproxy"
 	"github.com/sluice-shuffle/sluice/internal/mux"
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/wire"

@@ -20,8 +20,8 @@ import (
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/internal/mux"
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/fetcher"
-	"github.com/sluice-shuffle/sluice/internal/faultproxy"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/sluice-shuffle/sluice"
-	"github.com/sluice-shuffle/sluice/internal/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 

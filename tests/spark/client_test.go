@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 // A client is Spark's ExternalBlockStoreClient, without a cluster round it.

@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 // An app is testdata/app.py on a Master and two Workers, with two executors.

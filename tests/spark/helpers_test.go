@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 // Like the secrets that Spark generates, it is long enough for a line break in

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/internal/sparktest"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )

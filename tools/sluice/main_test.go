@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 func TestExamplesUseRealCommandsAndFlags(t *testing.T) {

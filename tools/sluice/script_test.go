@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/sluice-shuffle/sluice/internal/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 )
 
 // TestScripts runs testdata/script. Beside testscript's own commands there are:

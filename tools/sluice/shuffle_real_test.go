@@ -13,8 +13,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 // goFiles returns the .go files of the Go distribution, or a few under -short.

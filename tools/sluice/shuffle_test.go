@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 // A shuffleDir is a working directory, with a folder for temporary files apart.

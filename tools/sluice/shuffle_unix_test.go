@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sluice-shuffle/sluice/internal/testbin"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 func TestShuffleReadsLinksAndPipes(t *testing.T) {

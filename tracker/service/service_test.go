@@ -17,7 +17,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/internal/mux"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/tracker/service"

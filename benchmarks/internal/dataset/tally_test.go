@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
 func TestTallyCatchesWrongBytes(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice-shuffle/sluice"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 )

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/engine"
-	"github.com/sluice-shuffle/sluice/internal/testenv"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
