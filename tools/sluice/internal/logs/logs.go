@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-shuffle/sluice/internal/loglimit"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
@@ -30,7 +31,7 @@ func NewFlags(cmd *cobra.Command) *Flags {
 // Logger returns a logger that writes to w, and holds back a message that
 // repeats too often.
 func (f *Flags) Logger(w io.Writer) *slog.Logger {
-	return slog.New(newLimiter(f.handler(w, f.level)))
+	return loglimit.New(slog.New(f.handler(w, f.level)))
 }
 
 // Announcer returns a logger in the chosen format that holds nothing back, for

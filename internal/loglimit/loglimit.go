@@ -1,4 +1,5 @@
-package logs
+// Package loglimit keeps a message that repeats from flooding a log.
+package loglimit
 
 import (
 	"context"
@@ -30,8 +31,16 @@ type count struct {
 	passed, dropped int
 }
 
-func newLimiter(next slog.Handler) limiter {
-	return limiter{next, &counts{byMessage: map[string]*count{}}}
+// New returns a logger that passes ten records of each message in 10 s on to next.
+// A logger that does so already is returned as it is. Nil gives silence.
+func New(next *slog.Logger) *slog.Logger {
+	if next == nil {
+		return slog.New(slog.DiscardHandler)
+	}
+	if _, limited := next.Handler().(limiter); limited {
+		return next
+	}
+	return slog.New(limiter{next.Handler(), &counts{byMessage: map[string]*count{}}})
 }
 
 func (l limiter) Handle(ctx context.Context, record slog.Record) error {

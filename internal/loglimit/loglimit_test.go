@@ -1,4 +1,4 @@
-package logs
+package loglimit
 
 import (
 	"bytes"
@@ -13,7 +13,7 @@ import (
 func TestRepeatsAreHeldBackAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out bytes.Buffer
-		log := (&Flags{level: slog.LevelDebug}).Logger(&out)
+		log := New(New(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug}))))
 		for i := range 100 {
 			log.With("peer", i).Warn("refused")
 			log.Debug("asked")
@@ -30,7 +30,7 @@ func TestRepeatsAreHeldBackAndCounted(t *testing.T) {
 }
 
 func TestDistinctMessagesCostBoundedMemory(t *testing.T) {
-	c, now, passed := newLimiter(nil).counts, time.Now(), 0
+	c, now, passed := &counts{byMessage: map[string]*count{}}, time.Now(), 0
 	for i := range 10 * maxMessages {
 		if _, ok := c.admit(strconv.Itoa(i), now); ok {
 			passed++
