@@ -86,15 +86,6 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 	}
 	n.closers = append(n.closers, n.tracker.Close)
 
-	if o.Fetcher.Local == nil {
-		o.Fetcher.Local = n.store
-	}
-	o.Fetcher.LocalAddr = cmp.Or(o.Fetcher.LocalAddr, n.location.Addr)
-	if n.fetcher, err = fetcher.New(o.Fetcher); err != nil {
-		return err
-	}
-	n.closers = append(n.closers, n.fetcher.Close)
-
 	if o.Engine.Resolver == nil {
 		o.Engine.Resolver = n.store
 	}
@@ -102,6 +93,16 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 		return err
 	}
 	n.closers = append(n.closers, n.engine.Close)
+
+	if o.Fetcher.Local == nil {
+		o.Fetcher.Local = n.store
+	}
+	o.Fetcher.LocalAddr = cmp.Or(o.Fetcher.LocalAddr, n.location.Addr)
+	o.Fetcher.DiskScheduler = n.engine.DiskScheduler()
+	if n.fetcher, err = fetcher.New(o.Fetcher); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.fetcher.Close)
 	return nil
 }
 

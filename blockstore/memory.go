@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/bits"
 
+	"github.com/sluice-shuffle/sluice/internal/budget"
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -43,7 +44,7 @@ func acquire(ctx context.Context, opts WriterOptions) (memory, error) {
 		m.maxPages = int((limit - int64(outSize)) / int64(m.pageSize))
 	}
 	if m.budget != nil {
-		if err := m.budget.Acquire(ctx, m.base); err != nil {
+		if err := budget.Acquire(ctx, m.budget, m.base); err != nil {
 			return memory{}, err
 		}
 	}
@@ -54,7 +55,7 @@ func acquire(ctx context.Context, opts WriterOptions) (memory, error) {
 // grow returns one more page, or nil if the limit or the budget allows none.
 func (m *memory) grow() []byte {
 	n := len(m.pages)
-	if n == m.maxPages || n >= basePages && m.budget != nil && !m.budget.TryAcquire(int64(m.pageSize)) {
+	if n == m.maxPages || n >= basePages && m.budget != nil && !budget.TryGrow(m.budget, int64(m.pageSize)) {
 		return nil
 	}
 	m.pages = append(m.pages, bufpool.Get(m.pageSize))

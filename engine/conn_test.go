@@ -109,7 +109,7 @@ func TestAConnectionPastTheLimitIsToldSo(t *testing.T) {
 	onBothDrivers(t, func(r *rig) {
 		r.start(engine.Options{MaxConnections: 1})
 		first := r.connect()
-		if _, _, err := mux.Connect(r.ctx, r.engine.Addr().String(), mux.Config{}); !errors.Is(err, shuffle.ErrLimit) || !mux.Passing(err) || r.engine.Stats().Refused != 1 {
+		if _, _, err := mux.Connect(r.ctx, r.engine.Addr().String(), mux.Config{}); !errors.Is(err, shuffle.ErrLimit) || !mux.Retryable(err) || r.engine.Stats().Refused != 1 {
 			r.Errorf("got %v", err)
 		}
 		must(r, first.conn.Close())

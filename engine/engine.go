@@ -12,6 +12,7 @@ import (
 	"net"
 
 	"github.com/sluice-shuffle/sluice/engine/internal/transport"
+	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
@@ -73,6 +74,10 @@ func (e *Engine) Addr() net.Addr { return e.addr }
 
 // Serving reports whether the engine takes connections.
 func (e *Engine) Serving() bool { return e.server.Serving() }
+
+// DiskScheduler returns the engine's disk queues, for a fetcher in the same process.
+// Its local reads then take turns with the engine's.
+func (e *Engine) DiskScheduler() disk.Handle { return disk.Share(e.server.Disks) }
 
 // Forget drops what the engine has cached of the outputs in scope. It notices by
 // itself, within 50 ms, that a data file was deleted; call Forget to have that

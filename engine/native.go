@@ -42,6 +42,7 @@ type session struct {
 	expects wire.Kind // the next frame of the handshake, or 0 after it
 	nonces  [2][]byte // the client's, then ours
 	app     string    // that the client is confined to
+	batches bool      // the client takes Batch frames
 	asked   bool
 	fetch   *fetching
 }
@@ -127,7 +128,9 @@ func (s *session) hello(body []byte) error {
 		s.expects, s.nonces = wire.KindAuth, [2][]byte{bytes.Clone(hello.Nonce), make([]byte, wire.NonceLen)}
 		_, _ = rand.Read(s.nonces[1])
 	}
-	s.send(wire.KindHello, 0, &wire.Hello{Version: min(hello.Version, wire.Version), Nonce: s.nonces[1], App: s.key.App()})
+	features := hello.Features & wire.FeatureBatches
+	s.batches = features != 0
+	s.send(wire.KindHello, 0, &wire.Hello{Version: min(hello.Version, wire.Version), Nonce: s.nonces[1], App: s.key.App(), Features: features})
 	return nil
 }
 

@@ -1,12 +1,11 @@
 package engine
 
 import (
-	"context"
-	"os"
 	"unique"
 
 	"github.com/sluice-shuffle/sluice/engine/internal/transport"
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
+	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
@@ -21,7 +20,10 @@ type fetching struct {
 	next   int // the position of the next span
 	left   int // bytes of the frame not yet consumed
 	want   outputs.Want
-	data   wire.Data // scratch
+
+	data     wire.Data // the answer that is being queued
+	finished int       // how many blocks end in it
+	batch    batchWriter
 }
 
 // A span is a wire.Span with all that its answer needs.
@@ -41,7 +43,7 @@ func (r *span) output() shuffle.OutputID {
 
 func newFetching(s *session) *fetching {
 	f := &fetching{session: s}
-	f.sender = transport.NewSender[span](s.conn, f, transport.StuckAfter)
+	f.sender = transport.NewSender[span](s.conn, f, disk.StuckAfter)
 	return f
 }
 
@@ -81,7 +83,7 @@ func (f *fetching) consume(in []byte) int {
 	}
 	r := span{Span: f.reader.Span, owner: f.want.Key.Owner, shuffle: f.reader.Shuffle.Shuffle, id: f.id, position: int32(f.next), flags: f.reader.Flags}
 	f.next++
-	f.want.Key.Map, f.want.Key.Attempt, f.want.Content, f.want.Fresh = int64(r.Map), r.Attempt, r.Content, r.Content == 0
+	f.want.SetSpan(&r.Span)
 	if r.flags == wire.FetchVerify {
 		f.sender.SendChecked(&f.want, r, verify)
 	} else {
@@ -90,15 +92,8 @@ func (f *fetching) consume(in []byte) int {
 	return n
 }
 
-func (f *fetching) Disk(r *span) string {
-	if disks, ok := f.resolver.(shuffle.DiskResolver); ok {
-		return disks.Disk(r.output())
-	}
-	return ""
-}
-
-func (f *fetching) Open(ctx context.Context, r *span) (*os.File, *shuffle.Index, error) {
-	return f.resolver.Open(ctx, r.output())
+func (f *fetching) Opener(r *span) outputs.Opener {
+	return outputs.Resolved{Resolver: f.resolver, ID: r.output()}
 }
 
 func (f *fetching) Locate(r *span, t *outputs.Table) (_ shuffle.Extent, err error) {
@@ -106,16 +101,26 @@ func (f *fetching) Locate(r *span, t *outputs.Table) (_ shuffle.Extent, err erro
 	return r.cut.Extent, err
 }
 
-func (f *fetching) Header(b []byte, r *span, t *outputs.Table, _ shuffle.Extent) (_ []byte, finished int) {
-	d := &f.data
-	finished = t.Describe(d, &r.Span, r.cut)
-	d.Span = int(r.position)
-	b, _ = wire.AppendFrame(b, wire.KindData, r.id, d)
+func (f *fetching) Header(b []byte, r *span, t *outputs.Table, _ shuffle.Extent) []byte {
 	const keptBlocks = 64
-	if cap(d.Blocks) > keptBlocks && len(d.Blocks) <= keptBlocks {
-		d.Blocks = nil
+	if cap(f.data.Blocks) > keptBlocks && r.cut.Blocks <= keptBlocks {
+		f.data.Blocks = nil
 	}
-	return b, finished
+	f.finished = t.Describe(&f.data, &r.Span, r.cut)
+	f.data.Span = int(r.position)
+	if f.batches {
+		f.batch.prepare(f.conn, r.id)
+		return b
+	}
+	b, _ = wire.AppendFrame(b, wire.KindData, r.id, &f.data) // far below the limit
+	return b
+}
+
+func (f *fetching) Queued(*span) (blocks int) {
+	if f.batches {
+		f.batch.add(&f.data)
+	}
+	return f.finished
 }
 
 func (f *fetching) Fail(r *span, err error) {
@@ -123,11 +128,12 @@ func (f *fetching) Fail(r *span, err error) {
 	f.send(wire.KindFailed, r.id, &wire.Failed{Span: int(r.position), Err: *wire.ErrorOf(err)})
 }
 
-func verify(r *span, file *outputs.File, e shuffle.Extent) error {
-	buf := bufpool.Get(int(e.Length))
+// verify checks a span's bytes on the server's disk.
+func verify(r *span, file *outputs.File, t *outputs.Table) error {
+	buf := bufpool.Get(int(r.cut.Length))
 	defer bufpool.Put(buf)
-	if err := file.ReadFull(buf.B, e.Offset); err != nil {
+	if err := file.ReadFull(buf.B, r.cut.Offset); err != nil {
 		return err
 	}
-	return file.Verify(buf.B, r.Partition, r.Piece, r.cut.Blocks)
+	return t.Verify(buf.B, &r.Span, r.cut)
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/engine/internal/transport"
+	"github.com/sluice-shuffle/sluice/internal/disk"
+	"github.com/sluice-shuffle/sluice/internal/loglimit"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -49,8 +51,8 @@ type Options struct {
 	// each connection works in steps of 8 KiB and long requests are answered
 	// "busy". The default is 64 MiB.
 	MaxQueuedBytes int64
-	// MaxIndexBytes bounds the cache of indexes, at about 9 bytes for each
-	// partition and 750 for each output. The default is 100 MiB.
+	// MaxIndexBytes bounds the cache of indexes, at about 1 KB for each output and 10
+	// bytes for each partition in the pages being read. The default is 100 MiB.
 	MaxIndexBytes int64
 	// MaxOpenFiles bounds the data files that are kept open between requests.
 	// The default is half of the process's limit.
@@ -63,8 +65,8 @@ type Options struct {
 	// default is 10 s.
 	HandshakeTimeout time.Duration
 
-	// Logger gets a warning for each failure, at most one a second after the
-	// first ten. Nil means silence.
+	// Logger gets a warning for each failure, at most ten of a kind in 10 s.
+	// Nil means silence.
 	Logger *slog.Logger
 }
 
@@ -72,12 +74,12 @@ func (o Options) config() (transport.Config, error) {
 	config := transport.Config{
 		TLS:              o.TLS,
 		Loops:            cmp.Or(o.Loops, min(runtime.GOMAXPROCS(0), 8)),
-		DiskWorkers:      cmp.Or(o.DiskWorkers, 16),
+		Disks:            disk.NewScheduler(o.DiskWorkers),
 		MaxConnections:   cmp.Or(o.MaxConnections, 16384),
 		MaxQueuedBytes:   cmp.Or(o.MaxQueuedBytes, 64<<20),
 		IdleTimeout:      cmp.Or(o.IdleTimeout, 120*time.Second),
 		HandshakeTimeout: cmp.Or(o.HandshakeTimeout, 10*time.Second),
-		Logger:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		Logger:           loglimit.New(o.Logger),
 	}
 	if o.Portable || o.TLS != nil {
 		config.Loops = 0

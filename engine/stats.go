@@ -51,8 +51,8 @@ type ProtocolStats struct {
 	Name        string // "native" or "spark"
 	Connections int64
 	Sent        Sent
-	// Latency is from reading a request to writing the last byte of the batch
-	// that holds its answer.
+	// Latency is from reading a request to writing the last byte of its answer,
+	// and of those that were queued with it.
 	Latency Histogram
 }
 
@@ -69,7 +69,7 @@ type Histogram struct {
 type CacheStats struct {
 	Indexes, Bytes, MaxBytes int64
 	Files, MaxFiles          int64
-	Loads                    int64 // of an index, from the resolver
+	Loads                    int64 // of a whole index, from the resolver
 	Reopens                  int64 // of a data file whose index was cached
 }
 
@@ -99,7 +99,7 @@ func (e *Engine) Stats() Stats {
 			stats.Errors[shuffle.Kind(kind)] = n
 		}
 	}
-	for _, d := range s.Disks() {
+	for _, d := range s.Disks.States() {
 		stats.Disks = append(stats.Disks, DiskStats(d))
 	}
 	for _, counters := range s.ByProtocol {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
+	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -12,18 +14,25 @@ import (
 // from the same place in it. It is valid until the read advances, unless it is
 // retained.
 type Block struct {
-	read    *Read
+	read    *Read           // nil once it is released
 	ctx     context.Context // of the call that yielded it, for Read and WriteTo
 	id      shuffle.BlockID
 	from    *shuffle.Location
 	content shuffle.ContentID
 	length  int64
+
 	data    []byte // in hand, and not yet taken
 	left    int64  // not yet in hand
+	skip    int    // bytes of the next piece that were taken before it was given up
+	exposed bool   // the consumer has been given a slice of the current piece
 
-	whole    int64 // what is charged for a buffer that Bytes made
+	gathered int64 // what is charged for the buffer that holds the pieces together
+
+	// A retained block has its bytes in that buffer, in a copy, or in a batch.
 	retained bool
-	span     *span // that a retained block's bytes are in
+	charge   int64 // its share of Read.retained
+	copy     *bufpool.Buffer
+	batch    *plan.Batch
 }
 
 // ID names the block.
@@ -38,42 +47,38 @@ func (b *Block) Content() shuffle.ContentID { return b.content }
 // Len returns the length of the whole block.
 func (b *Block) Len() int64 { return b.length }
 
-// enterBlock presents the block before r.position.
-func (r *Read) enterBlock(ctx context.Context) *Block {
-	s, b := r.current, r.block
-	*b = Block{read: r, ctx: ctx, content: r.sources[s.rank].Content, length: s.blocks[r.position-1].Length}
-	b.id = r.request.Shuffle.Output(s.Map, s.Attempt).Block(s.Partition + r.position - 1)
-	b.left = b.length
-	s.lane.metrics.Blocks++
-	r.enterPiece(b)
-	return b
+// enter makes b the block whose first piece the read has just been given.
+func (b *Block) enter(ctx context.Context, r *Read) {
+	p := &r.piece
+	b.read, b.ctx = r, ctx
+	b.id = r.shuffle.Output(p.Source.Map, p.Source.Attempt).Block(p.Partition)
+	b.content, b.length, b.left = p.Source.Content, p.Length, p.Length
+	b.enterPiece().Blocks++
 }
 
-func (r *Read) enterPiece(b *Block) {
-	s := r.current
-	n := s.blocks[r.position-1].PieceLen(s.Piece)
-	if s.buf != nil {
-		b.data = s.buf.B[r.offset : r.offset+n : r.offset+n]
-	}
-	b.from = r.location(s)
-	r.offset += n
-	b.left -= int64(n)
-	s.lane.metrics.Bytes += int64(n)
+// enterPiece takes the read's current piece in hand. It returns the metrics of the
+// address that it came from.
+func (b *Block) enterPiece() *AddressMetrics {
+	r := b.read
+	b.data, b.from = r.piece.Data[b.skip:], r.piece.Location
+	b.left -= int64(len(b.data))
+	m := &r.suppliers.of(r.piece.Node).metrics
+	m.Bytes += int64(len(b.data))
+	m.FetchWait += r.unattributedWait
+	r.unattributedWait = 0
+	b.skip, b.exposed = 0, false
+	return m
 }
 
-// leaveBlock drops what the consumer did not read of the block.
-func (r *Read) leaveBlock() {
-	for s := r.following; s != nil; {
-		next := s.next
-		if !next.continues(s) {
-			next = nil
-		}
-		r.drop(s)
-		s = next
+// leave releases the block, and drops what the consumer did not read of it.
+func (b *Block) leave(r *Read) {
+	r.planner.LeaveBlock()
+	if b.gathered > 0 {
+		r.account.Free(b.gathered)
+		r.account.headroom = max(r.account.headroom, b.gathered)
+		r.planner.Hurry()
 	}
-	r.held -= r.block.whole
-	r.freed += r.block.whole
-	r.following, r.block.whole, r.block.data, r.block.read = nil, 0, nil, nil
+	b.read, b.data, b.skip, b.gathered = nil, nil, 0, 0
 }
 
 var errLeft = shuffle.ErrClosed.Errorf("the block was released; retain it to keep it")
@@ -103,19 +108,19 @@ func (b *Block) fill(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	defer r.unlock()
-	return r.nextPiece(ctx, b)
+	return b.nextPiece(ctx)
 }
 
-func (r *Read) nextPiece(ctx context.Context, b *Block) error {
+func (b *Block) nextPiece(ctx context.Context) error {
+	r := b.read
 	if r.err != nil {
 		return r.err
 	}
-	r.leaveSpan()
-	if err := r.await(ctx, r.following); err != nil {
+	r.planner.LeavePiece()
+	if err := r.await(ctx, (*plan.Planner).NextPiece); err != nil {
 		return err
 	}
-	r.position = 1
-	r.enterPiece(b)
+	b.enterPiece()
 	return nil
 }
 
@@ -136,7 +141,8 @@ func (b *Block) WriteTo(w io.Writer) (total int64, err error) {
 			return total, err
 		}
 		n, err := w.Write(b.data)
-		total, b.data = total+int64(n), b.data[n:]
+		total += int64(n)
+		b.data = b.data[n:]
 		if err != nil {
 			return total, err
 		}
@@ -147,73 +153,22 @@ func (b *Block) WriteTo(w io.Writer) (total int64, err error) {
 // Bytes returns all of the block that was not yet taken, valid for as long as
 // the block is. A block of one piece is not copied. A longer one is gathered in
 // memory, and fails with [shuffle.ErrLimit] unless the read's budget holds it and
-// one more piece; it can then still be streamed.
+// one more piece; it can then still be streamed. If others have that much of a shared
+// Budget, it waits for them, for at most the fetcher's Timeout.
 func (b *Block) Bytes(ctx context.Context) ([]byte, error) {
 	if err := b.gather(ctx); err != nil {
 		return nil, err
 	}
+	b.exposed = true
 	return b.data, nil
-}
-
-// gather brings the rest of the block in hand.
-func (b *Block) gather(ctx context.Context) error {
-	r := b.read
-	if r == nil {
-		return errLeft
-	}
-	if b.left == 0 {
-		return nil
-	}
-	r.mu.Lock()
-	defer r.unlock()
-	whole := b.data // has the room already, if an earlier call failed halfway
-	if size := int64(len(b.data)) + b.left; int64(cap(whole)) < size {
-		if err := r.reserve(ctx, b, size); err != nil {
-			return err
-		}
-		whole = append(make([]byte, 0, size), b.data...)
-	}
-	defer func() { b.data = whole }() // after a failure too, so that no byte is skipped
-	for b.left > 0 {
-		if err := r.nextPiece(ctx, b); err != nil {
-			return err
-		}
-		whole = append(whole, b.data...)
-	}
-	r.leaveSpan()
-	return nil
-}
-
-// reserve charges size bytes for gathering a block, if that leaves room for its
-// pieces to arrive in.
-func (r *Read) reserve(ctx context.Context, b *Block, size int64) error {
-	if size+shuffle.PieceSize > r.limit {
-		return shuffle.ErrLimit.Errorf("block %v has %d bytes, too many to hold in a budget of %d; read it in pieces", b.id, size, r.limit)
-	}
-	r.held, r.freed, b.whole = r.held-b.whole, r.freed+b.whole, 0 // an earlier buffer was read to its end
-	need := size
-	if r.current == nil { // else the next piece takes the place of this one
-		need += shuffle.PieceSize
-	}
-	for fits := false; !fits; {
-		if r.collect(); r.err != nil {
-			return r.err
-		}
-		var err error
-		if fits, err = r.makeRoom(need); err == nil && !fits {
-			err = r.wait(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	r.hold(size)
-	b.whole, r.gathered = size, max(r.gathered, size)
-	return nil
 }
 
 // Retain keeps the block, and its share of the budget, until Release, even past
 // the end of the read. It gathers a long block as Bytes does.
+//
+// A small block is copied out of the buffer that it arrived in with others. What Bytes
+// returned before stays valid, but keeps that whole buffer from the garbage collector,
+// outside the budget. To keep a slice for long, call Bytes after Retain.
 func (b *Block) Retain(ctx context.Context) error {
 	if err := b.gather(ctx); err != nil || b.retained {
 		return err
@@ -224,13 +179,24 @@ func (b *Block) Retain(ctx context.Context) error {
 	if r.err != nil {
 		return r.err
 	}
-	b.retained, r.block = true, new(Block)
-	r.kept += b.whole
-	if s := r.current; s != nil {
-		if b.span, s.refs, s.keepers = s, s.refs+1, s.keepers+1; s.keepers == 1 {
-			r.kept += s.charged
+	inHand, copyCost := r.planner.InHand(), int64(bufpool.Cap(len(b.data)))
+	switch {
+	case inHand == 0:
+	case 2*copyCost <= inHand && r.reserveEvicting(copyCost):
+		if b.exposed {
+			r.planner.Escape()
 		}
+		b.copy = bufpool.Get(len(b.data))
+		copy(b.copy.B, b.data)
+		b.data, b.charge = b.copy.B[:len(b.data):len(b.data)], copyCost
+	default:
+		b.batch, b.charge = r.planner.Retain(), inHand
 	}
+	b.charge += b.gathered
+	r.account.headroom = max(r.account.headroom, b.gathered)
+	r.retained += b.charge
+	b.retained = true
+	r.block = new(Block)
 	return nil
 }
 
@@ -242,17 +208,19 @@ func (b *Block) Release() {
 	}
 	r := b.read
 	r.mu.Lock()
-	defer r.unlock()
-	r.kept, r.held, r.freed = r.kept-b.whole, r.held-b.whole, r.freed+b.whole
-	if s := b.span; s != nil {
-		if s.keepers--; s.keepers == 0 {
-			r.kept -= s.charged
-		}
-		r.unref(s)
+	defer r.mu.Unlock()
+	r.retained -= b.charge
+	r.account.Free(b.gathered)
+	if b.copy != nil {
+		r.account.Free(int64(cap(b.copy.B)))
+		bufpool.Put(b.copy)
+	}
+	if b.batch != nil {
+		r.planner.Release(b.batch)
 	}
 	*b = Block{id: b.id, from: b.from, content: b.content, length: b.length}
 	if r.err != nil {
-		r.room.close()
+		r.account.giveBack(0)
 	}
-	r.inbox.poke()
+	r.inbox.wake()
 }

@@ -80,7 +80,7 @@ func (f *Fetcher) call(ctx context.Context, addr string, about shuffle.Scope, ki
 	defer f.release(p)
 	for retries := f.options.Retries; f.life.Err() == nil; retries-- {
 		err := p.caller.CallAbout(ctx, about, kind, request, reply)
-		if retries == 0 || !mux.Passing(err) {
+		if retries == 0 || !mux.Retryable(err) {
 			return err
 		}
 		select {

@@ -64,20 +64,13 @@ func TestCloseGivesBackTheBudgetOfAMerge(t *testing.T) {
 	}
 }
 
-// A cancelling budget ends a context when it is given anything back.
-type cancelling struct {
-	shuffle.Budget
-	cancel func()
-}
-
-func (b cancelling) Release(n int64) { b.cancel(); b.Budget.Release(n) }
-
-func TestAFetchIntoAFileThatEndsAfterTheLengthsIsReported(t *testing.T) {
+func TestAFetchIntoAFileThatIsCancelledIsReported(t *testing.T) {
 	c := newCluster(t).add(1, 10)
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
+	c.Before = func(ctx context.Context, _ shuffle.OutputID) error { cancel(); <-ctx.Done(); return ctx.Err() }
 	request, finished := c.request(c.serve()), make(chan error, 2)
-	request.Budget, request.OnFinish = cancelling{shuffle.NewBudget(piece), cancel}, func(m fetcher.Metrics) { finished <- m.Err }
+	request.OnFinish = func(m fetcher.Metrics) { finished <- m.Err }
 	file, err := os.Create(filepath.Join(c.Dir, "fetched"))
 	must(t, err)
 	defer file.Close()

@@ -2,84 +2,83 @@ package fetcher
 
 import (
 	"context"
-	"errors"
 	"net"
-	"runtime"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/mux"
-	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // A conn is one connection to a peer, from its dial to its failure. It takes
-// requests from the start; only its reader ends them.
+// requests from the start; only its receiver ends them.
 type conn struct {
-	peer *peer
-	kick chan struct{}
+	peer      *peer
+	hasUnsent chan struct{}
 
-	// Under peer.mu.
-	requests map[uint32]*request
+	// Guarded by peer.mu.
+	requests map[uint32]request
 	lastID   uint32
+	message  wire.Fetch // scratch space
 	unsent   []byte
-	inFlight load
-
-	// The reader's.
-	stream
-	request   *request   // that the last answer was for
-	answered  []*span    // and not yet settled
-	of        []*request // one for each of those
-	data      wire.Data
-	worked    bool
-	restUntil time.Time // no yield before then
-	app       string    // the only one that the node speaks for, if it has only that one's key
+	inFlight window
 }
 
 func newConn(p *peer) *conn {
-	c := &conn{peer: p, kick: make(chan struct{}, 1), requests: map[uint32]*request{}}
-	c.stream.conn = c
-	return c
+	return &conn{peer: p, hasUnsent: make(chan struct{}, 1), requests: map[uint32]request{}}
 }
 
-func (c *conn) sendLocked(r *request, m *wire.Fetch) {
-	for c.lastID++; c.lastID == 0 || c.requests[c.lastID] != nil; {
+func (c *conn) sendLocked(r request) {
+	c.lastID++
+	for c.lastID == 0 || c.requests[c.lastID].batch != nil {
 		c.lastID++
 	}
-	r.id, c.requests[c.lastID] = c.lastID, r
-	c.unsent, _ = wire.AppendFrame(c.unsent, wire.KindFetch, r.id, m) // far below the limit
+	c.requests[c.lastID] = r
+	c.peer.countLocked(c, r, 1)
+	c.message = wire.Fetch{Shuffle: r.queue.read.shuffle, Spans: r.batch.Spans}
+	if r.batch.Verify {
+		c.message.Flags = wire.FetchVerify
+	}
+	c.unsent, _ = wire.AppendFrame(c.unsent, wire.KindFetch, c.lastID, &c.message) // far below the limit
 	select {
-	case c.kick <- struct{}{}:
+	case c.hasUnsent <- struct{}{}:
 	default:
 	}
 }
 
 func (c *conn) run() {
-	p := c.peer
-	life, end := context.WithCancel(p.fetcher.life)
+	f, addr := c.peer.fetcher, c.peer.addr
+	life, end := context.WithCancel(f.life)
 	defer end()
-	socket, app, err := mux.Connect(life, p.addr, p.fetcher.config)
-	if c.app = app; err == nil {
-		var wg sync.WaitGroup
-		wg.Go(func() { <-life.Done(); _ = socket.Close() })
-		wg.Go(func() { c.transmit(life, socket) })
-		c.stream.open(socket, p.fetcher.options.Timeout)
-		err = mux.Broken(p.addr, c.receive())
-		c.stream.close()
-		end()
-		wg.Wait()
+	config := f.config
+	config.Features = wire.FeatureBatches
+	socket, app, err := mux.Connect(life, addr, config)
+	if err != nil {
+		c.fail(err, false)
+		return
 	}
-	c.fail(err)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		<-life.Done()
+		_ = socket.Close()
+	})
+	wg.Go(func() { c.transmit(life, socket) })
+	r := receiver{conn: c, app: app, check: !f.options.SkipChecksums}
+	r.in.open(socket, f.options.Timeout, c.awaitsAnswers)
+	err = mux.Broken(addr, r.run())
+	r.in.release()
+	end()
+	wg.Wait()
+	c.fail(err, r.worked)
 }
 
-// transmit writes the requests. If that fails, so will the reader, with a
+// transmit writes the requests. If that fails, so will the receiver, with a
 // better reason.
 func (c *conn) transmit(life context.Context, socket net.Conn) {
 	var frames []byte
 	for {
 		select {
-		case <-c.kick:
+		case <-c.hasUnsent:
 		case <-life.Done():
 			return
 		}
@@ -92,12 +91,28 @@ func (c *conn) transmit(life context.Context, socket net.Conn) {
 	}
 }
 
-// owed reports whether answers are due. If none are and retire is set, the
-// connection takes no more requests.
-func (c *conn) owed(retire bool) bool {
+// request returns the request with an id, whose batch is nil if there is none.
+func (c *conn) request(id uint32) request {
+	c.peer.mu.Lock()
+	defer c.peer.mu.Unlock()
+	return c.requests[id]
+}
+
+// finish ends a request whose spans have all been answered.
+func (c *conn) finish(id uint32, r request) {
 	p := c.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	delete(c.requests, id)
+	p.finishLocked(c, r)
+	p.sendLocked()
+}
+
+// awaitsAnswers reports whether any request is open. If none is and retire is set,
+// the connection takes no more.
+func (c *conn) awaitsAnswers(retire bool) bool {
+	c.peer.mu.Lock()
+	defer c.peer.mu.Unlock()
 	if len(c.requests) == 0 && retire {
 		c.retireLocked()
 	}
@@ -108,109 +123,21 @@ func (c *conn) retireLocked() {
 	c.peer.conns = slices.DeleteFunc(c.peer.conns, func(other *conn) bool { return other == c })
 }
 
-// fail gives every span that was not answered back to its lane.
-func (c *conn) fail(err error) {
+// fail hands every open request back to its read, together with the batches that the
+// read has not yet sent here. The read decides whether, when and where to ask again.
+func (c *conn) fail(err error, worked bool) {
 	p := c.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.retireLocked()
-	c.settleLocked()
-	requests := make([]*request, 0, len(c.requests))
 	for _, r := range c.requests {
-		requests = append(requests, r)
-	}
-	slices.SortFunc(requests, func(a, b *request) int { return b.sent.Compare(a.sent) })
-	for _, r := range requests {
-		unanswered, size := slices.DeleteFunc(r.spans, func(s *span) bool { return s == nil }), load{requests: 1}
-		for _, s := range unanswered {
-			size.add(s.load(), 1)
-			s.dropBytes()
+		r.batch.Broken, r.batch.Reused = err, worked
+		p.finishLocked(c, r)
+		for _, b := range r.queue.unsent {
+			b.Broken, b.Reused = err, worked
+			r.queue.read.inbox.put(b)
 		}
-		p.countLocked(c, r.lane, size, -1)
-		if p.fetcher.life.Err() == nil { // else the read is about to be told
-			r.lane.brokeLocked(err, r.round, c.worked, unanswered)
-		}
+		r.queue.unsent = nil
 	}
-	p.pumpLocked()
-}
-
-// settle frees the window of the spans answered so far, and passes them on.
-func (c *conn) settle() {
-	if len(c.answered) > 0 {
-		c.peer.mu.Lock()
-		if c.settleLocked() {
-			c.peer.pumpLocked()
-		}
-		c.peer.mu.Unlock()
-		c.yield()
-	}
-}
-
-// yield lets the consumers go first, while the bytes are in the processor's cache,
-// and give back buffers that are still there when they are filled again. Where
-// other goroutines keep every processor busy, a yield costs their whole time
-// slices, so after a slow one there is none for fifty times as long.
-func (c *conn) yield() {
-	const slow, longestRest = 8 * time.Millisecond, 10 * time.Second
-	start := time.Now()
-	if start.Before(c.restUntil) {
-		return
-	}
-	runtime.Gosched()
-	if took := time.Since(start); took > slow {
-		c.restUntil = start.Add(min(50*took, longestRest))
-	}
-}
-
-// settleLocked reports whether enough is free to be worth another request.
-func (c *conn) settleLocked() (freed bool) {
-	p := c.peer
-	for start, end := 0, 0; start < len(c.answered); start = end {
-		r := c.of[start]
-		for end < len(c.answered) && c.of[end] == r {
-			end++
-		}
-		freed = c.settleRequestLocked(r, c.answered[start:end]) || freed
-	}
-	c.answered, c.of = c.answered[:0], c.of[:0]
-	options := &p.fetcher.options
-	return freed || p.inFlight.bytes <= options.MaxBytesPerAddress/2 && p.inFlight.blocks <= options.MaxBlocksPerAddress/2
-}
-
-func (c *conn) settleRequestLocked(r *request, spans []*span) (finished bool) {
-	p, l := c.peer, r.lane
-	var size load
-	var got AddressMetrics
-	done := spans[:0]
-	for _, s := range spans {
-		size.add(s.load(), 1)
-		switch {
-		case s.err == nil:
-			l.failures, l.redials = 0, 0
-			got.Bytes += int64(s.bytes)
-			got.Blocks += int64(s.finished)
-			done = append(done, s)
-		case errors.Is(s.err, errMismatch) && !s.verify:
-			s.verify, s.err = true, nil
-			l.retriedLocked()
-			l.againLocked(s)
-		case shuffle.KindOf(s.err) == shuffle.ErrBusy:
-			l.busyLocked(s)
-		default:
-			done = append(done, s)
-		}
-	}
-	p.total.Bytes, p.total.Blocks = p.total.Bytes+got.Bytes, p.total.Blocks+got.Blocks
-	p.fetcher.totals.remoteBytes.Add(got.Bytes)
-	p.fetcher.totals.remoteBlocks.Add(got.Blocks)
-	if r.open -= len(spans); r.open == 0 {
-		size.requests, finished = 1, true
-		l.traffic.FetchTime += time.Since(r.sent)
-		delete(c.requests, r.id)
-		c.request, r.lane = nil, nil
-		p.spare = append(p.spare, r)
-	}
-	p.countLocked(c, l, size, -1)
-	l.read.inbox.put(done...)
-	return finished
+	p.sendLocked()
 }

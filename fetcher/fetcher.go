@@ -16,23 +16,35 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
+	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/internal/mux"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// Locks are taken in this order: Read.mu, Fetcher.mu, peer.mu, inbox.mu.
+// The way of a block:
+//
+//	Read.Next -> plan.Planner -> remoteQueue -> peer -> conn ~~ server
+//	                  ^      \-> localQueue                |
+//	                  +------------- inbox <----------- receiver
+//
+// The planner decides, on the consumer's goroutine, and the rest carries its batches
+// there and back. Locks are taken in this order: Read.mu, Fetcher.mu, peer.mu, inbox.mu.
 
 // A Fetcher holds the connections and the windows that its reads share. It is
 // safe for concurrent use; a process needs only one.
 type Fetcher struct {
-	options Options
-	config  mux.Config
-	local   *outputs.Cache // nil without Options.Local
-	life    context.Context
-	end     context.CancelCauseFunc
-	wg      sync.WaitGroup
-	totals  totals
+	options    Options
+	config     mux.Config
+	planConfig plan.Config
+	local      *outputs.Cache // nil without Options.Local
+	disks      *disk.Scheduler
+	life       context.Context
+	end        context.CancelCauseFunc
+	wg         sync.WaitGroup // reads, merges and goroutines
+	diskJobs   sync.WaitGroup // submitted by those, and not ended
+	totals     totals
 
 	mu    sync.Mutex
 	peers map[string]*peer
@@ -50,10 +62,12 @@ func New(options Options) (*Fetcher, error) {
 		return nil, err
 	}
 	f := &Fetcher{
-		options: options,
-		config:  mux.Config{Dial: options.Dial, TLS: options.TLS, Key: options.Key, Timeout: options.Timeout},
-		peers:   map[string]*peer{},
-		reads:   map[*Read]struct{}{},
+		options:    options,
+		config:     mux.Config{Dial: options.Dial, TLS: options.TLS, Key: options.Key, Timeout: options.Timeout},
+		planConfig: options.planConfig(),
+		disks:      disk.Shared(options.DiskScheduler),
+		peers:      map[string]*peer{},
+		reads:      map[*Read]struct{}{},
 	}
 	f.life, f.end = context.WithCancelCause(context.Background())
 	if options.Local != nil {
@@ -65,11 +79,11 @@ func New(options Options) (*Fetcher, error) {
 // Fetch starts a read, which ends with ctx at the latest. It waits only for the
 // first piece's worth of a caller's Budget.
 func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Read, error) {
-	return f.start(ctx, request, mode{})
+	return f.start(ctx, request, nil)
 }
 
-// join has Close wait for one more call of wg.Done, and end the read if there is
-// one. It reports whether the fetcher is still open.
+// join has Close wait for a call of leave, and end the read if there is one. It
+// reports whether the fetcher is still open.
 func (f *Fetcher) join(r *Read) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -81,6 +95,13 @@ func (f *Fetcher) join(r *Read) bool {
 	}
 	f.wg.Add(1) // which also lets goroutines be added for as long as it lives
 	return true
+}
+
+func (f *Fetcher) leave(r *Read) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.reads, r)
+	f.wg.Done()
 }
 
 // acquire returns the peer for an address. It is kept until release.
@@ -123,6 +144,7 @@ func (f *Fetcher) Forget(scope shuffle.Scope) {
 }
 
 // Close ends every read and merge with [shuffle.ErrClosed] and drops the connections.
+// It fails only if a disk operation is still stuck after 5 s.
 func (f *Fetcher) Close() error {
 	f.mu.Lock()
 	f.end(errClosed)
@@ -132,11 +154,20 @@ func (f *Fetcher) Close() error {
 	}
 	f.mu.Unlock()
 	for _, r := range reads {
+		r.inbox.wake() // so that no read waits for the callback of another
+	}
+	for _, r := range reads {
 		r.stop(errClosed)
 	}
-	f.wg.Wait()
-	if f.local != nil {
-		f.local.Close()
+	ended := disk.Await(func() {
+		f.wg.Wait()
+		f.diskJobs.Wait()
+		if f.local != nil {
+			f.local.Close()
+		}
+	})
+	if !ended {
+		return shuffle.ErrIO.Errorf("a disk operation did not end within %v of closing", disk.CloseWait)
 	}
 	return nil
 }

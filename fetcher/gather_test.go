@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"testing"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -13,7 +14,7 @@ import (
 
 // halfArrived returns a block of three pieces, whose later ones are held back
 // until resume is called, and a context that has ended.
-func halfArrived(c *cluster, options fetcher.ReadOptions) (_ *fetcher.Block, ended context.Context, resume func()) {
+func halfArrived(c *cluster, options fetcher.ReadOptions, timeout time.Duration) (_ *fetcher.Block, ended context.Context, resume func()) {
 	gate, resume := context.WithCancel(c.ctx)
 	c.add(1, 3*piece)
 	_, addr := c.serveTapped(func(b []byte) bool {
@@ -25,7 +26,7 @@ func halfArrived(c *cluster, options fetcher.ReadOptions) (_ *fetcher.Block, end
 	c.t.Cleanup(resume)
 	request := c.request(addr)
 	request.ReadOptions, request.Sources[0].Sizes = options, nil // so that the first piece is asked for alone
-	block, err := c.start(c.fetcher(fetcher.Options{}), request).Next(c.ctx)
+	block, err := c.start(c.fetcher(fetcher.Options{Timeout: timeout, ConnectionsPerAddress: 1}), request).Next(c.ctx)
 	must(c.t, err)
 	ended, cancel := context.WithCancel(c.ctx)
 	cancel()
@@ -34,7 +35,7 @@ func halfArrived(c *cluster, options fetcher.ReadOptions) (_ *fetcher.Block, end
 
 func TestBytesCanBeRepeatedInTheSameRoom(t *testing.T) {
 	c := newCluster(t)
-	block, ended, resume := halfArrived(c, fetcher.ReadOptions{MaxBytes: 6 * piece})
+	block, ended, resume := halfArrived(c, fetcher.ReadOptions{MaxBytes: 6 * piece}, 0)
 	for range 3 {
 		if _, err := block.Bytes(ended); !errors.Is(err, context.Canceled) {
 			t.Fatalf("got %v", err)
@@ -56,7 +57,7 @@ func TestGatheringKeepsRoomForTheNextPiece(t *testing.T) {
 	request := c.request(c.serve())
 	request.Budget = contested{shuffle.NewBudget(4*piece + piece/2)}
 	request.Sources[0].Sizes[0] = shuffle.SizeOf(piece + 1)
-	block, err := c.start(c.fetcher(fetcher.Options{}), request).Next(c.ctx)
+	block, err := c.start(c.fetcher(fetcher.Options{Timeout: time.Second}), request).Next(c.ctx)
 	must(t, err)
 	got, err := block.Bytes(c.ctx)
 	if errors.Is(err, shuffle.ErrLimit) {
@@ -70,7 +71,7 @@ func TestGatheringKeepsRoomForTheNextPiece(t *testing.T) {
 func TestABlockThatFindsNoRoomBetweenPiecesCanStillBeStreamed(t *testing.T) {
 	c, budget := newCluster(t), shuffle.NewBudget(3*piece)
 	must(t, budget.Acquire(c.ctx, piece))
-	block, ended, resume := halfArrived(c, fetcher.ReadOptions{Budget: budget})
+	block, ended, resume := halfArrived(c, fetcher.ReadOptions{Budget: budget}, time.Second)
 	_, err := block.Next(c.ctx)
 	must(t, err)
 	if _, err := block.Next(ended); !errors.Is(err, context.Canceled) {

@@ -176,6 +176,21 @@ type tapConn struct {
 
 func (c *tapConn) Close() error { return c.Conn.Close() }
 
+// answersIn returns the answers in a Data or Batch frame.
+func answersIn(h wire.Header, body []byte) (all []wire.Data) {
+	var d wire.Data
+	if h.Kind == wire.KindData && d.Decode(body) == nil {
+		return append(all, d)
+	}
+	var table wire.Batch
+	for ok := h.Kind == wire.KindBatch && table.Decode(body) == nil; ok && table.Len() > 0; {
+		d = wire.Data{}
+		ok = table.Next(&d) == nil
+		all = append(all, d)
+	}
+	return all
+}
+
 // frames calls each for the whole frames at the start of b, and returns the rest.
 func frames(b []byte, each func(h wire.Header, body []byte, whole []byte)) []byte {
 	for {
@@ -185,7 +200,7 @@ func frames(b []byte, each func(h wire.Header, body []byte, whole []byte)) []byt
 			return b
 		}
 		body := b[wire.HeaderLen:end]
-		if d := new(wire.Data); h.Kind == wire.KindData && d.Decode(body) == nil {
+		for _, d := range answersIn(h, body) {
 			end += d.Payload
 		}
 		if len(b) < end {
@@ -217,19 +232,21 @@ func (c *tapConn) Read(p []byte) (int, error) {
 
 func (c *tapConn) Write(p []byte) (n int, err error) {
 	c.out = frames(append(c.out, p...), func(h wire.Header, body, whole []byte) {
-		cut := false
-		if d := new(wire.Data); h.Kind == wire.KindData && d.Decode(body) == nil {
+		cut, end := false, wire.HeaderLen+h.Len
+		for _, d := range answersIn(h, body) {
 			c.mu.Lock()
 			s := c.open[h.ID][d.Span]
 			c.now.bytes, c.now.blocks = c.now.bytes-s.Cap, c.now.blocks-s.Count
 			if c.left[h.ID]--; c.left[h.ID] == 0 {
 				c.now.requests--
 			}
-			cut = c.edit != nil && d.Payload > 0 && c.edit(whole[len(whole)-d.Payload:])
+			end += d.Payload
+			cut = c.edit != nil && d.Payload > 0 && c.edit(whole[end-d.Payload:end])
 			c.mu.Unlock()
-		}
-		if cut {
-			whole = whole[:len(whole)-1]
+			if cut {
+				whole = whole[:end-1]
+				break
+			}
 		}
 		if err == nil {
 			_, err = c.Conn.Write(whole)

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -20,29 +22,16 @@ type Merge struct {
 
 	fetcher *Fetcher
 	request Request
-	room    room
+	account account
 	flight  gauge
 	reads   []*Read
-	spool   *spool
-	detach  func() // from the context and the fetcher
+	spool   *spool       // nil if the maps stream from their nodes
+	losses  *mergeLosses // nil if they do not
+	detach  func()       // from the context and the fetcher
 
 	mu      sync.Mutex
 	metrics Metrics
 	open    int // streams not yet at their end
-}
-
-// A Stream is the blocks of one map, back to back in the order of their
-// partitions. Different streams may be read on different goroutines.
-type Stream struct {
-	Map     int
-	Attempt int64
-
-	merge *Merge
-	ctx   context.Context
-	err   error
-	read  *Read // if it streams from its node
-	block *Block
-	spooled
 }
 
 // Streams opens every map of a request at once, until ctx ends or the Merge is
@@ -50,29 +39,29 @@ type Stream struct {
 // Otherwise it first fetches everything, and keeps what does not fit in a
 // temporary file in SpillDir.
 //
-// A merge takes all of a Budget that is free, up to MaxBytes, until it ends. To
-// have several open on one Budget, as a join does, give each its share as MaxBytes.
+// A merge takes what it can of a Budget, up to MaxBytes, but leaves a quarter of the
+// budget free. To have several open on one, as a join does, give each its share as
+// MaxBytes; otherwise the later ones keep more in their files.
 func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) {
-	sources, err := byMap(&request)
-	if err != nil {
+	if err := plan.Validate(request.Shuffle, request.Partitions, request.Sources); err != nil {
 		return nil, err
 	}
-	m := &Merge{fetcher: f, request: request, open: len(sources)}
+	request.Sources = slices.SortedFunc(slices.Values(request.Sources), func(a, b shuffle.Source) int { return a.Map - b.Map })
+	m := &Merge{fetcher: f, request: request, open: len(request.Sources)}
 	m.metrics = Metrics{Shuffle: request.Shuffle, Partitions: request.Partitions, Started: time.Now()}
-	if err := m.room.open(ctx, &request.ReadOptions); err != nil {
+	if err := m.account.open(ctx, &request.ReadOptions); err != nil {
 		return nil, err
 	}
-	m.room.mayGrow()
-	for more := true; more; {
-		more = m.room.fits(m.room.drawn + 1) // draws all that is free, up to the limit
-	}
-	for _, s := range sources {
+	m.account.drawAll()
+	for _, s := range request.Sources {
 		m.Streams = append(m.Streams, &Stream{Map: s.Map, Attempt: s.Attempt, merge: m, ctx: ctx})
 	}
 
-	part := Request{Shuffle: request.Shuffle, Partitions: request.Partitions, ReadOptions: ReadOptions{OnLost: request.OnLost}}
-	if int64(len(sources))*shuffle.PieceSize <= m.room.drawn {
-		err = m.stream(ctx, part, sources)
+	// The parts have no Budget, since their memory is the merge's.
+	part := Request{Shuffle: request.Shuffle, Partitions: request.Partitions, Locator: request.Locator, ReadOptions: ReadOptions{InOrder: true}}
+	var err error
+	if int64(len(request.Sources))*shuffle.PieceSize <= m.account.drawn {
+		err = m.stream(ctx, part)
 	} else {
 		err = m.fetchAll(ctx, part)
 	}
@@ -87,14 +76,22 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 	defer m.mu.Unlock()
 	byCaller := context.AfterFunc(ctx, func() { m.finish(ctx.Err()) })
 	byFetcher := context.AfterFunc(f.life, func() { m.finish(errClosed) })
-	m.detach = func() { byCaller(); byFetcher(); f.wg.Done() }
+	m.detach = func() {
+		byCaller()
+		byFetcher()
+		f.leave(nil)
+	}
 	return m, nil
 }
 
-func (m *Merge) stream(ctx context.Context, part Request, sources []*shuffle.Source) (err error) {
+// stream gives each map a read of its own.
+func (m *Merge) stream(ctx context.Context, part Request) (err error) {
+	m.losses = &mergeLosses{request: &m.request}
+	part.OnLostAll = m.losses.report
 	for i, s := range m.Streams {
-		part.Sources, part.InOrder, part.MaxBytes = []shuffle.Source{*sources[i]}, true, m.room.drawn/int64(len(sources))
-		if s.read, err = m.fetcher.start(ctx, part, mode{flight: &m.flight, part: true}); err != nil {
+		part.Sources, part.MaxBytes = m.request.Sources[i:i+1], m.account.drawn/int64(len(m.Streams))
+		s.read, err = m.fetcher.start(ctx, part, &m.flight)
+		if err != nil {
 			return err
 		}
 		m.reads = append(m.reads, s.read)
@@ -102,52 +99,37 @@ func (m *Merge) stream(ctx context.Context, part Request, sources []*shuffle.Sou
 	return nil
 }
 
+// fetchAll reads every map into the spool. Half of the memory is the spool's. The other
+// half is the read's, and then holds one chunk of the file for each stream.
 func (m *Merge) fetchAll(ctx context.Context, part Request) error {
-	part.Sources, part.MaxBytes = m.request.Sources, max(m.room.drawn/2, shuffle.PieceSize)
-	m.spool = newSpool(m.fetcher.options.SpillDir, m.room.drawn-part.MaxBytes, part.MaxBytes/int64(len(m.Streams)))
-	read, err := m.fetcher.start(ctx, part, mode{flight: &m.flight, part: true})
+	part.Sources, part.MaxBytes = m.request.Sources, max(m.account.drawn/2, shuffle.PieceSize)
+	part.OnLost, part.OnLostAll = m.request.OnLost, m.request.OnLostAll
+	m.spool = newSpool(m.fetcher.options.SpillDir, m.account.drawn-part.MaxBytes, part.MaxBytes/2/int64(len(m.Streams)))
+	read, err := m.fetcher.start(ctx, part, &m.flight)
 	if err != nil {
 		return err
 	}
 	m.reads = append(m.reads, read)
+	streams := m.Streams
 	for block, err := range read.All(ctx) {
 		if err != nil {
 			return err
 		}
-		i, _ := slices.BinarySearchFunc(m.Streams, block.ID().Map, func(s *Stream, mapIndex int) int { return s.Map - mapIndex })
-		if err := m.spool.add(&m.Streams[i].spooled, block); err != nil {
+		for streams[0].Map != block.ID().Map {
+			streams = streams[1:]
+		}
+		if err := m.spool.begin(&streams[0].spooled); err != nil {
+			return err
+		}
+		if _, err := block.WriteTo(m.spool); err != nil {
 			return err
 		}
 	}
+	attempts := read.Attempts()
 	for _, s := range m.Streams {
-		slices.SortFunc(s.parts, func(a, b spoolPart) int { return a.partition - b.partition })
+		s.Attempt = attempts[s.Map]
 	}
 	return m.spool.flush()
-}
-
-// Read implements [io.Reader]. Any error but io.EOF ends the whole Merge.
-func (s *Stream) Read(p []byte) (n int, err error) {
-	for n == 0 && s.err == nil && len(p) > 0 {
-		if n, s.err = s.next(p); s.err != nil {
-			s.err = s.merge.ended(s.err)
-		}
-	}
-	return n, s.err
-}
-
-func (s *Stream) next(p []byte) (n int, err error) {
-	if s.read == nil {
-		return s.merge.spool.read(&s.spooled, p)
-	}
-	if s.block == nil {
-		if s.block, err = s.read.Next(s.ctx); err != nil {
-			return 0, err
-		}
-	}
-	if n, err = s.block.Read(p); errors.Is(err, io.EOF) {
-		s.block, err = nil, nil
-	}
-	return n, err
 }
 
 // ended notes that a stream has, and returns the error to give for it.
@@ -161,6 +143,9 @@ func (m *Merge) ended(err error) error {
 			m.finish(nil)
 		}
 		return err
+	}
+	if m.losses != nil {
+		err = m.losses.widen(err)
 	}
 	m.finish(err)
 	return cmp.Or(m.Metrics().Err, err)
@@ -189,7 +174,7 @@ func (m *Merge) finish(err error) {
 	if m.spool != nil {
 		m.spool.close()
 	}
-	m.room.close()
+	m.account.giveBack(0)
 	if m.detach != nil {
 		m.detach()
 	}
@@ -198,7 +183,13 @@ func (m *Merge) finish(err error) {
 }
 
 // Attempts is as [Read.Attempts].
-func (m *Merge) Attempts() map[int]int64 { return attempts(m.request.Sources) }
+func (m *Merge) Attempts() map[int]int64 {
+	used := make(map[int]int64, len(m.Streams))
+	for _, r := range m.reads {
+		maps.Copy(used, r.Attempts())
+	}
+	return used
+}
 
 // Metrics returns the figures so far, of all the streams together.
 func (m *Merge) Metrics() Metrics {

@@ -58,18 +58,8 @@ func (r *Read) AddRecords(n int64) {
 
 func (r *Read) metricsLocked() Metrics {
 	m := r.metrics
-	m.PeakBytesInFlight, m.PeakBytesHeld = r.flight.peak.Load(), r.room.peak
-	if r.local != nil {
-		m.LocalBytes, m.LocalBlocks = r.local.metrics.Bytes, r.local.metrics.Blocks
-	}
-	m.Addresses = make([]AddressMetrics, 0, len(r.lanes))
-	for addr, l := range r.lanes {
-		l.peer.mu.Lock()
-		a := l.traffic
-		l.peer.mu.Unlock()
-		a.Addr, a.Bytes, a.Blocks, a.FetchWait = addr, l.metrics.Bytes, l.metrics.Blocks, l.metrics.FetchWait
-		m.Addresses = append(m.Addresses, a)
-	}
+	m.PeakBytesInFlight, m.PeakBytesHeld = r.flight.peak.Load(), r.account.peak
+	r.suppliers.addTo(&m)
 	m.sumAddresses()
 	return m
 }

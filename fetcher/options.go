@@ -6,8 +6,12 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
+	"slices"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
+	"github.com/sluice-shuffle/sluice/internal/disk"
+	"github.com/sluice-shuffle/sluice/internal/loglimit"
 	"github.com/sluice-shuffle/sluice/internal/mux"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -16,6 +20,11 @@ const (
 	defaultReadBytes = 48 << 20
 	localIndexBytes  = 32 << 20
 	maxConnections   = 64
+
+	// A batch is large enough that its own costs are small beside those of its blocks,
+	// and small enough to stay in the processor's cache until it is consumed.
+	batchBytes  = 256 << 10
+	batchBlocks = 1024
 )
 
 // Options configure a [Fetcher]. A zero number means its default.
@@ -32,8 +41,8 @@ type Options struct {
 	// one only when the others have work. The default is 2, and the limit 64.
 	ConnectionsPerAddress int
 
-	// Retries is how often in a row an address is tried again after a passing
-	// fault. The default is 3; negative means never. A connection that had worked
+	// Retries is how often in a row an address is tried again after a fault that may
+	// pass. The default is 3; negative means never. A connection that had worked
 	// is dialled again at once, and that is not counted.
 	Retries int
 	// RetryWait is the pause before each retry. The default is 5 s.
@@ -56,13 +65,16 @@ type Options struct {
 	// straight from disk. What it lacks is fetched from that address.
 	Local     shuffle.Resolver
 	LocalAddr string
+	// DiskScheduler, if set to that of an engine in the same process, has local reads
+	// and the writes of FetchTo take turns with the engine's reads on each disk.
+	DiskScheduler disk.Handle
 	// SpillDir holds what a merge cannot keep in memory. The default is the
 	// system's temporary directory.
 	SpillDir string
 
 	// OnFinish is called once for each read, when it has ended in any way.
 	OnFinish func(Metrics)
-	// Logger gets a warning for each retry. Nil means silence.
+	// Logger gets a warning for each retry, at most ten in 10 s. Nil means silence.
 	Logger *slog.Logger
 }
 
@@ -74,7 +86,7 @@ func (o *Options) complete() error {
 	o.Retries = max(cmp.Or(o.Retries, 3), 0)
 	o.RetryWait = cmp.Or(o.RetryWait, 5*time.Second)
 	o.Timeout = cmp.Or(o.Timeout, mux.DefaultTimeout)
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.Logger = loglimit.New(o.Logger)
 	switch {
 	case o.MaxBytesPerAddress < shuffle.PieceSize:
 		return tooSmall("the limit on bytes in flight to an address", o.MaxBytesPerAddress)
@@ -88,6 +100,23 @@ func (o *Options) complete() error {
 	return nil
 }
 
+// planConfig returns the settings that the planners of all reads share.
+func (o *Options) planConfig() plan.Config {
+	config := plan.Config{
+		BatchBytes: batchBytes,
+		// Several batches fit in the window, so that the next is on its way in time.
+		BatchBlocks: min(max(o.MaxBlocksPerAddress/4, 1), batchBlocks),
+		Retry: plan.RetryPolicy{
+			Retries: o.Retries, Wait: o.RetryWait, Redials: o.ConnectionsPerAddress,
+			BusyTimeout: o.Timeout + time.Duration(o.Retries)*o.RetryWait,
+		},
+	}
+	if o.Local != nil {
+		config.LocalAddr = o.LocalAddr
+	}
+	return config
+}
+
 func tooSmall(what string, n int64) error {
 	return shuffle.ErrInvalid.Errorf("%s is %d bytes; it must hold one piece of %d", what, n, shuffle.PieceSize)
 }
@@ -99,6 +128,8 @@ type Request struct {
 	// Sources has one entry for each map to read, in any order. It must not change
 	// until the read has ended.
 	Sources []shuffle.Source
+	// Locator, if set, keeps the read up to date with where those maps are.
+	Locator Locator
 	ReadOptions
 }
 
@@ -109,15 +140,34 @@ type ReadOptions struct {
 	// MaxBytes bounds the bytes that the read has asked for or holds. The default
 	// is 48 MiB; the least is one piece.
 	MaxBytes int64
-	// Budget, if set, is where those bytes come from. The read waits for one
-	// piece's worth when it starts, and takes more only while more is free.
+	// Budget, if set, is where those bytes come from. The read waits for one piece's
+	// worth when it starts, and takes more only while plenty is free. If the budget runs
+	// short while the read is not being consumed, it gives way, and fetches again later.
 	Budget shuffle.Budget
 	// OnLost is told of each copy of an output that is gone, damaged or out of
 	// reach, even if another copy then serves. It runs within a call of the read,
 	// so for the streams of a merge it may run on several goroutines at once.
 	OnLost func(*shuffle.BlockError)
+	// OnLostAll is told the same as OnLost, and before it, with one call for the copies
+	// that were found lost together at one address. If the address is out of reach,
+	// those are all that the read has there.
+	OnLostAll func([]*shuffle.BlockError)
 	// OnFinish is called once, when the read has ended in any way.
 	OnFinish func(Metrics)
+}
+
+// reportLost tells the callbacks of lost copies.
+func (o *ReadOptions) reportLost(losses []*shuffle.BlockError) {
+	slices.SortStableFunc(losses, func(a, b *shuffle.BlockError) int { return cmp.Compare(a.Location.Addr, b.Location.Addr) })
+	for start, end := 0, 0; o.OnLostAll != nil && start < len(losses); start = end {
+		for end < len(losses) && losses[end].Location.Addr == losses[start].Location.Addr {
+			end++
+		}
+		o.OnLostAll(slices.Clone(losses[start:end]))
+	}
+	for i := 0; o.OnLost != nil && i < len(losses); i++ {
+		o.OnLost(losses[i])
+	}
 }
 
 // limit returns the most bytes that the read may hold.

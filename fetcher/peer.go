@@ -4,131 +4,140 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
 	"github.com/sluice-shuffle/sluice/internal/mux"
-	"github.com/sluice-shuffle/sluice/wire"
 )
 
-const requestSpans = 2048 // the most in one request
-
-// A load is an amount that is asked for.
-type load struct {
+// A window counts what has been asked of an address and has not yet arrived.
+type window struct {
 	bytes            int64
 	blocks, requests int
 }
 
-func (l *load) add(m load, sign int) {
-	l.bytes += int64(sign) * m.bytes
-	l.blocks += sign * m.blocks
-	l.requests += sign * m.requests
+// admits reports whether a batch fits beside what is in flight.
+func (w *window) admits(b *plan.Batch, limits *Options) bool {
+	return w.bytes+int64(b.Bytes) <= limits.MaxBytesPerAddress &&
+		w.blocks+b.Blocks <= limits.MaxBlocksPerAddress && w.requests < limits.MaxRequestsPerAddress
 }
 
-// A peer is one remote address: its window, and the connections and lanes that
-// share it.
+// add counts a batch in, or with sign -1 out.
+func (w *window) add(b *plan.Batch, sign int) {
+	w.bytes += int64(sign * b.Bytes)
+	w.blocks += sign * b.Blocks
+	w.requests += sign
+}
+
+// A peer is one remote address: its window, and the connections and reads that share it.
 type peer struct {
 	fetcher *Fetcher
 	addr    string
 	caller  *mux.Caller // for all but fetches, so that those never queue behind data
-	users   int         // under Fetcher.mu
+	users   int         // guarded by Fetcher.mu
 
 	mu       sync.Mutex
-	inFlight load
-	turns    []*lane // that have spans to ask for, the next first
+	inFlight window
+	waiting  []*remoteQueue // that have batches to send, the next in turn first
 	conns    []*conn
-	spare    []*request
-	message  wire.Fetch // scratch
 	total    AddressStats
-	warned   time.Time
-}
-
-// A request is spans of one lane that were asked for together.
-type request struct {
-	id    uint32
-	lane  *lane
-	round int
-	spans []*span // nil once answered; the connection's reader owns them
-	open  int
-	sent  time.Time
 }
 
 func newPeer(f *Fetcher, addr string) *peer {
 	return &peer{fetcher: f, addr: addr, caller: mux.NewCaller(addr, f.config)}
 }
 
-func (p *peer) enqueue(l *lane, spans []*span) {
+// A remoteQueue is one read's batches for one address.
+type remoteQueue struct {
+	peer *peer
+	read *Read
+
+	// Guarded by peer.mu.
+	unsent         []*plan.Batch
+	listed         bool // in peer.waiting
+	inFlight, peak int64
+	fetchTime      time.Duration
+}
+
+// A request is a batch on a connection.
+type request struct {
+	batch  *plan.Batch
+	queue  *remoteQueue
+	sentAt time.Time
+}
+
+func (q *remoteQueue) fetch(b *plan.Batch) {
+	p := q.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.addLocked(spans)
-	p.listLocked(l)
-	p.pumpLocked()
-}
-
-func (p *peer) listLocked(l *lane) {
-	if !l.listed && l.queue.len() > 0 {
-		l.listed, p.turns = true, append(p.turns, l)
+	q.unsent = append(q.unsent, b)
+	if !q.listed {
+		q.listed = true
+		p.waiting = append(p.waiting, q)
 	}
+	p.sendLocked()
 }
 
-// pumpLocked sends requests, the lanes taking turns, until the next does not fit
-// in the window. No lane is passed over, or large pieces would starve.
-func (p *peer) pumpLocked() {
-	for len(p.turns) > 0 && p.fetcher.life.Err() == nil {
-		l := p.turns[0]
-		if l.queue.len() > 0 && l.pause == nil && !p.sendLocked(l) {
-			return
+func (q *remoteQueue) close() {
+	p := q.peer
+	p.mu.Lock()
+	q.unsent = nil
+	p.sendLocked()
+	p.mu.Unlock()
+	p.fetcher.release(p)
+}
+
+// sendLocked sends batches, the reads taking turns, until the next does not fit in the
+// window. No read is passed over, or large pieces would starve.
+func (p *peer) sendLocked() {
+	for len(p.waiting) > 0 && p.fetcher.life.Err() == nil {
+		q := p.waiting[0]
+		if len(q.unsent) > 0 {
+			if b := q.unsent[0]; !b.Cancelled() {
+				if !p.inFlight.admits(b, &p.fetcher.options) {
+					return
+				}
+				p.connLocked().sendLocked(request{b, q, time.Now()})
+			}
+			q.unsent = dropFirst(q.unsent)
 		}
-		l.listed, p.turns = false, p.turns[:copy(p.turns, p.turns[1:])]
-		if l.pause == nil {
-			p.listLocked(l)
+		p.waiting = dropFirst(p.waiting)
+		q.listed = len(q.unsent) > 0
+		if q.listed {
+			p.waiting = append(p.waiting, q)
 		}
 	}
 }
 
-// sendLocked asks for the lane's next spans: up to a quarter of the window, so
-// that the next request is on its way before this one is done.
-func (p *peer) sendLocked(l *lane) bool {
-	options, m := &p.fetcher.options, &p.message
-	waiting, size := l.queue.all(), load{requests: 1}
-	m.Shuffle, m.Flags, m.Spans = l.read.request.Shuffle, l.read.flags, m.Spans[:0]
-	for _, s := range waiting[:min(len(waiting), requestSpans)] {
-		if s.verify != waiting[0].verify || size.bytes >= options.MaxBytesPerAddress/4 || size.blocks > options.MaxBlocksPerAddress/4 ||
-			p.inFlight.bytes+size.bytes+int64(s.Cap) > options.MaxBytesPerAddress ||
-			p.inFlight.blocks+size.blocks+s.Count > options.MaxBlocksPerAddress || p.inFlight.requests >= options.MaxRequestsPerAddress {
-			break
-		}
-		size.add(s.load(), 1)
-		m.Spans = append(m.Spans, s.Span)
+// dropFirst removes the head of a queue. An empty queue keeps its last slot, so that
+// one that never holds more than one item does not allocate.
+func dropFirst[T any](queue []*T) []*T {
+	queue[0] = nil
+	if len(queue) == 1 {
+		return queue[:0]
 	}
-	if len(m.Spans) == 0 {
-		return false
-	}
-	if waiting[0].verify {
-		m.Flags |= wire.FetchVerify
-	}
-
-	var r *request
-	if last := len(p.spare) - 1; last >= 0 {
-		r, p.spare = p.spare[last], p.spare[:last]
-	} else {
-		r = new(request)
-	}
-	*r = request{lane: l, round: l.round, spans: append(r.spans[:0], waiting[:len(m.Spans)]...), open: len(m.Spans), sent: time.Now()}
-	l.queue.head += r.open
-	c := p.connLocked()
-	p.countLocked(c, l, size, 1)
-	c.sendLocked(r, m)
-	return true
+	return queue[1:]
 }
 
-func (s *span) load() load { return load{bytes: int64(s.Cap), blocks: s.Count} }
-
-// countLocked adds to what is in flight, or with sign -1 takes from it.
-func (p *peer) countLocked(c *conn, l *lane, size load, sign int) {
-	p.inFlight.add(size, sign)
-	c.inFlight.add(size, sign)
-	l.inFlight += int64(sign) * size.bytes
-	l.read.flight.add(int64(sign) * size.bytes)
+// countLocked adds a request to what is in flight, or with sign -1 takes it out.
+func (p *peer) countLocked(c *conn, r request, sign int) {
+	q, bytes := r.queue, int64(sign*r.batch.Bytes)
+	p.inFlight.add(r.batch, sign)
+	c.inFlight.add(r.batch, sign)
+	q.inFlight += bytes
+	q.read.flight.add(bytes)
 	p.total.PeakBytesInFlight = max(p.total.PeakBytesInFlight, p.inFlight.bytes)
-	l.traffic.PeakBytesInFlight = max(l.traffic.PeakBytesInFlight, l.inFlight)
+	q.peak = max(q.peak, q.inFlight)
+}
+
+// finishLocked frees the window of a request, and hands its batch back to the read.
+func (p *peer) finishLocked(c *conn, r request) {
+	bytes, blocks := r.batch.Received()
+	p.total.Bytes += bytes
+	p.total.Blocks += blocks
+	p.fetcher.totals.remoteBytes.Add(bytes)
+	p.fetcher.totals.remoteBlocks.Add(blocks)
+	r.queue.fetchTime += time.Since(r.sentAt)
+	p.countLocked(c, r, -1)
+	r.queue.read.inbox.put(r.batch)
 }
 
 // connLocked returns the connection with the least to do, a new one if allowed.

@@ -5,99 +5,95 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
 	"github.com/sluice-shuffle/sluice/shuffle"
-	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // A Read yields the blocks of a request. Next, All and the methods of its blocks
 // are for one goroutine at a time; any may call the others.
 type Read struct {
 	fetcher *Fetcher
-	request Request
-	mode
-	inbox inbox
-	over  atomic.Bool // tells the lanes to drop what arrives
+	shuffle shuffle.ID
+	options ReadOptions
+	flight  *gauge // the bytes in flight, shared with the other parts of a merge
+	isPart  bool   // of a merge or a FetchTo, which reports its metrics
+	inbox   inbox
 
-	mu sync.Mutex // not held while the consumer waits
-	plan
-	room
-	lanes    map[string]*lane // by address
-	lastLane *lane
-	local    *lane
-	staged   []*lane // that have spans to hand over
-	arrived  queue   // ready spans that start with a whole block or its first piece
-	contents map[int]shuffle.ContentID
+	mu        sync.Mutex // not held while the consumer waits
+	planner   *plan.Planner
+	account   account
+	suppliers suppliers
+	follower  follower
 
-	block     *Block
-	current   *span // that the block's bytes are in
-	position  int   // of the next block in current
-	offset    int   // of its bytes
-	following *span // the block's next piece
+	block    *Block     // that Next returns, until it is retained
+	piece    plan.Piece // that the consumer was given last
+	retained int64      // the part of account.held that retained blocks keep
+
+	calls, callsAtCheck int // counts the consumer's calls, for checkIdle
+	waiting             bool
+	idleTimer           *time.Timer // nil without a Budget
+	interrupt           func()      // ends a wait for the budget
 
 	metrics Metrics
-	waited  time.Duration // and not yet put down to an address
-	blamed  map[blame]bool
-	due     []func() // callbacks, to run without the lock
-	detach  func() bool
-	err     error // why it ended
-}
-
-// A mode is how a read that is part of something larger differs.
-type mode struct {
-	flags  wire.FetchFlags
-	sink   *sink  // where the bytes go, if not to the consumer
-	flight *gauge // shared with the other parts; nil for a read on its own
-	part   bool   // its metrics are reported by another
+	// unattributedWait is time the consumer spent blocked. It is added to the metrics
+	// of the address whose block ends the wait.
+	unattributedWait time.Duration
+	callbacks        []func() // to run once the lock is released
+	detach           func() bool
+	err              error // why it ended
 }
 
 var errReadClosed = shuffle.ErrClosed.Errorf("the read was closed")
 
-func (f *Fetcher) start(ctx context.Context, request Request, mode mode) (*Read, error) {
-	r := &Read{fetcher: f, request: request, mode: mode, lanes: map[string]*lane{}, block: new(Block)}
-	sources, err := byMap(&r.request)
+// start begins a read. If flight is not nil, the caller reports its metrics.
+func (f *Fetcher) start(ctx context.Context, request Request, flight *gauge) (_ *Read, err error) {
+	r := &Read{fetcher: f, shuffle: request.Shuffle, options: request.ReadOptions, flight: flight, isPart: flight != nil, block: new(Block)}
+	if flight == nil {
+		r.flight = new(gauge)
+	}
+	r.inbox.woken = make(chan struct{}, 1)
+	r.suppliers.read = r
+	r.follower = follower{read: r, locator: request.Locator}
+	r.metrics = Metrics{Shuffle: request.Shuffle, Partitions: request.Partitions, Started: time.Now()}
+
+	config := f.planConfig
+	config.Shuffle, config.Partitions, config.Sources = request.Shuffle, request.Partitions, request.Sources
+	config.InOrder, config.Seed, config.CanLocate = request.InOrder, rand.Uint64(), request.Locator != nil
+	config.Memory, config.OnRetry = &r.account, r.suppliers.countRetry
+	r.planner, err = plan.New(config)
 	if err != nil {
 		return nil, err
 	}
-	if !request.InOrder {
-		spread(sources)
-	}
-	r.plan = plan{partitions: request.Partitions, sources: sources, guess: firstGuess, maxBlocks: min(wire.MaxSpanBlocks, f.options.MaxBlocksPerAddress)}
-	r.measuring = mode.flags&wire.FetchLengths != 0
-	if r.flight == nil {
-		r.flight = new(gauge)
-	}
-	r.inbox.wake = make(chan struct{}, 1)
-	r.inbox.spans, r.inbox.spare, r.arrived.items = r.list(), r.list(), r.list()
-	r.metrics = Metrics{Shuffle: request.Shuffle, Partitions: request.Partitions, Started: time.Now()}
-	if err := r.room.open(ctx, &request.ReadOptions); err != nil {
+	if err := r.account.open(ctx, &r.options); err != nil {
 		return nil, err
 	}
 
 	r.mu.Lock()
 	defer r.unlock()
 	if !f.join(r) {
-		r.room.close()
+		r.account.giveBack(0)
 		return nil, errClosed
 	}
 	r.detach = context.AfterFunc(ctx, func() { r.stop(ctx.Err()) })
-	r.admit()
-	r.room.mayGrow()
+	r.schedule(false)
+	if r.account.budget != nil {
+		r.account.mayGrow = true
+		r.planner.Hurry()
+		r.idleTimer = time.AfterFunc(idleCheck, r.checkIdle)
+	}
 	return r, nil
 }
 
-// list returns an empty list with room for a usual batch of spans.
-func (r *Read) list() []*span { return make([]*span, 0, min(len(r.sources), 256)) }
-
 // unlock releases the lock, and then runs the callbacks that are due.
 func (r *Read) unlock() {
-	due := r.due
-	r.due = nil
+	callbacks := r.callbacks
+	r.callbacks = nil
 	r.mu.Unlock()
-	for _, callback := range due {
+	for _, callback := range callbacks {
 		callback()
 	}
 }
@@ -114,18 +110,12 @@ func (r *Read) Next(ctx context.Context) (*Block, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
-	r.leaveBlock()
-	for {
-		for s := r.current; s != nil && r.position < len(s.blocks); {
-			if r.position++; s.blocks[r.position-1].Length > 0 {
-				return r.enterBlock(ctx), nil
-			}
-		}
-		r.leaveSpan()
-		if err := r.await(ctx, nil); err != nil {
-			return nil, err
-		}
+	r.block.leave(r)
+	if err := r.await(ctx, (*plan.Planner).NextBlock); err != nil {
+		return nil, err
 	}
+	r.block.enter(ctx, r)
+	return r.block, nil
 }
 
 // All yields every block, or an error as the last thing, and closes the read. A
@@ -156,100 +146,13 @@ func (r *Read) ended() error {
 	return r.err
 }
 
-// await makes the wanted span current once it is ready; if nil, the next one.
-func (r *Read) await(ctx context.Context, want *span) error {
-	for {
-		if r.collect(); r.err != nil {
-			return r.err
-		}
-		next := want
-		switch {
-		case want != nil:
-		case r.head == nil && r.first() == nil:
-			r.finish(io.EOF)
-			return io.EOF
-		case r.request.InOrder:
-			next = r.head
-		case r.arrived.len() > 0:
-			next = r.arrived.pop()
-		case r.outstanding == 0:
-			next = r.first()
-		}
-		if next != nil && next.state == ready {
-			r.take(next)
-			return nil
-		}
-		if next != nil && next.state == idle {
-			if err := r.insist(next); err != nil {
-				return err
-			}
-		} else if r.worthAdmitting() {
-			r.admit()
-		}
-		if err := r.wait(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// take moves a ready span from the plan to the consumer.
-func (r *Read) take(s *span) {
-	r.current, r.position, r.offset, r.following = s, 0, 0, nil
-	if !s.lastPiece() {
-		r.following = s.next
-	}
-	r.unlink(s)
-	s.refs = 1
-	s.lane.metrics.FetchWait += r.waited
-	r.waited = 0
-	if r.worthAdmitting() {
-		r.admit()
-	}
-}
-
-func (r *Read) leaveSpan() {
-	if r.current != nil {
-		r.unref(r.current)
-		r.current = nil
-	}
-}
-
-func (r *Read) unref(s *span) {
-	if s.refs--; s.refs == 0 {
-		r.discharge(s)
-		s.free()
-	}
-}
-
-// wait blocks, without the lock, until something may have changed.
-func (r *Read) wait(ctx context.Context) (err error) {
-	start := time.Now()
-	r.unlock()
-	select {
-	case <-r.inbox.wake:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	r.mu.Lock()
-	if r.err != nil {
-		return r.err
-	}
-	waited := time.Since(start)
-	r.metrics.FetchWait += waited
-	r.waited += waited
-	return err
-}
-
 // Attempts returns the attempt of each map that the read takes its blocks from.
-// A later lookup can be pinned to them.
-func (r *Read) Attempts() map[int]int64 { return attempts(r.request.Sources) }
-
-func attempts(sources []shuffle.Source) map[int]int64 {
-	used := make(map[int]int64, len(sources))
-	for _, s := range sources {
-		used[s.Map] = s.Attempt
-	}
-	return used
+// A later lookup can be pinned to them. With a Locator, the attempt of a map can
+// change until the read has yielded a block of it.
+func (r *Read) Attempts() map[int]int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.planner.Attempts()
 }
 
 // Close ends the read: it drops the requests not yet sent, and gives back the
@@ -266,41 +169,33 @@ func (r *Read) stop(err error) {
 	r.finish(err)
 }
 
-// finish ends the read, once. The current block's bytes are left to the garbage
-// collector, since the consumer may be looking at them.
+// finish ends the read, once.
 func (r *Read) finish(err error) {
 	if r.err != nil {
 		return
 	}
 	r.err = err
-	r.over.Store(true)
 	r.detach()
-	for _, l := range r.lanes {
-		l.close()
+	if r.idleTimer != nil {
+		r.idleTimer.Stop()
 	}
-	if r.local != nil {
-		r.local.close()
+	if r.interrupt != nil {
+		r.interrupt()
 	}
-	for s := r.head; s != nil; s = s.next {
-		if s.state == ready {
-			s.dropBytes()
-		}
-	}
-	r.head, r.tail, r.idle, r.arrived = nil, nil, nil, queue{}
+	r.follower.close()
+	r.planner.Close()
+	r.suppliers.close()
 	r.inbox.close()
-	r.room.close()
+	r.account.Free(r.block.gathered)
+	r.account.giveBack(0)
 
 	r.metrics.Finished = time.Now()
 	if !errors.Is(err, io.EOF) {
 		r.metrics.Err = err
 	}
-	f := r.fetcher
-	f.mu.Lock()
-	delete(f.reads, r)
-	f.mu.Unlock()
-	if !r.part {
+	if !r.isPart {
 		metrics := r.metricsLocked()
-		r.due = append(r.due, func() { f.report(metrics, r.request.OnFinish) })
+		r.callbacks = append(r.callbacks, func() { r.fetcher.report(metrics, r.options.OnFinish) })
 	}
-	f.wg.Done()
+	r.fetcher.leave(r)
 }

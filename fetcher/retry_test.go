@@ -1,7 +1,6 @@
 package fetcher_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -238,11 +237,11 @@ func TestAServerThatBreaksTheProtocolIsAnError(t *testing.T) {
 	}
 }
 
-func TestAFileThatCannotBeReadBackIsAnError(t *testing.T) {
+func TestAFileThatCannotBeWrittenIsAnError(t *testing.T) {
 	c := newCluster(t).add(2, 2*piece)
 	f, request := c.fetcher(fetcher.Options{}), c.request(c.serve())
 	request.OnLost = func(e *shuffle.BlockError) { t.Errorf("the node was blamed: %v", e) }
-	for flag, kind := range map[int]shuffle.Kind{os.O_WRONLY: shuffle.ErrIO, os.O_RDONLY: shuffle.ErrIO, os.O_RDWR | os.O_APPEND: shuffle.ErrInvalid} {
+	for flag, kind := range map[int]shuffle.Kind{os.O_RDONLY: shuffle.ErrIO, os.O_RDWR | os.O_APPEND: shuffle.ErrInvalid} {
 		file, err := os.OpenFile(filepath.Join(t.TempDir(), "to"), flag|os.O_CREATE, 0o600)
 		must(t, err)
 		if _, err := f.FetchTo(c.ctx, request, file); !errors.Is(err, kind) {
@@ -251,26 +250,4 @@ func TestAFileThatCannotBeReadBackIsAnError(t *testing.T) {
 		must(t, file.Close())
 	}
 	c.readAll(f, request)
-}
-
-func TestASpanThatIsFetchedAgainHasItsSecondTryAgain(t *testing.T) {
-	c, sent := newCluster(t).add(1, piece+1).add(1, piece), 0
-	_, addr := c.serveTapped(func(b []byte) bool {
-		if bytes.Equal(b, c.outputs[1].Blocks[0]) {
-			sent++
-			b[0] ^= byte(sent % 2)
-		}
-		return false
-	})
-	f, request := c.fetcher(fetcher.Options{}), c.request(addr)
-	request.InOrder, request.MaxBytes = true, 3*piece
-	read := c.start(f, request)
-	block, err := read.Next(c.ctx)
-	must(t, err)
-	testenv.Until(t, "both blocks have come", func() bool { return f.Stats().RemoteBlocks == 2 })
-	_, err = block.Bytes(c.ctx) // drops the second block for room
-	must(t, err)
-	if _, err := read.Next(c.ctx); err != nil || read.Metrics().Retries < 2 {
-		t.Errorf("got %v after %d retries", err, read.Metrics().Retries)
-	}
 }

@@ -11,49 +11,84 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// A spool keeps fetched blocks for a merge: in memory while there is room, and
-// then in one temporary file. There a block is chunks, each followed by its
-// checksum, and small enough that every stream can hold one.
+// spoolPage is the unit in which a spool takes memory.
+const spoolPage = 32 << 10
+
+// A spool keeps the fetched bytes of a merge, one stream after another: in memory while
+// there is room, and then in one temporary file. There a stream is chunks, each followed
+// by its checksum, and small enough that every stream can hold one. What it keeps for a
+// stream does not grow with the number of its blocks.
 type spool struct {
 	dir           string
-	room          int64
-	chunk         int
+	room          int64 // for pages
+	chunkSize     int
 	kept, spilled int64
 	closed        atomic.Bool
 
+	pages [][]byte
+
+	current *spooled // that is being written
 	file    *os.File
 	named   bool // the file could not be unlinked while open
 	writer  *bufio.Writer
-	scratch []byte
-	end     int64
+	chunk   []byte // not yet written
+	fileEnd int64
 }
 
-// spooled is one stream's share of a spool.
+// spooled is one stream's share of a spool: its first bytes, and the rest.
 type spooled struct {
-	parts []spoolPart
-	buf   []byte
-	data  []byte // in hand
-}
-
-type spoolPart struct {
-	partition int
-	memory    []byte
-	file      shuffle.Extent // its length is without the checksums
+	memory shuffle.Extent // in the pages
+	file   shuffle.Extent // its length is without the checksums
+	buf    []byte
+	data   []byte // in hand
 }
 
 func newSpool(dir string, room, perStream int64) *spool {
 	const leastChunk, mostChunk = 60, 64 << 10
-	return &spool{dir: dir, room: room, chunk: int(min(max(perStream-crc32.Size, leastChunk), mostChunk))}
+	return &spool{dir: dir, room: room / spoolPage * spoolPage, chunkSize: int(min(max(perStream-crc32.Size, leastChunk), mostChunk))}
 }
 
-func (s *spool) add(to *spooled, block *Block) error {
-	part := spoolPart{partition: block.ID().Partition}
-	if s.kept+block.Len() <= s.room {
-		s.kept += block.Len()
-		part.memory = make([]byte, block.Len())
-		to.parts = append(to.parts, part)
-		_, err := io.ReadFull(block, part.memory)
+// begin makes to the stream that Write adds to. Each stream is written once.
+func (s *spool) begin(to *spooled) error {
+	if s.current == to {
+		return nil
+	}
+	if err := s.endChunk(); err != nil {
 		return err
+	}
+	s.current = to
+	to.memory.Offset, to.file.Offset = s.kept, s.fileEnd
+	return nil
+}
+
+func (s *spool) Write(p []byte) (int, error) {
+	rest := p
+	for len(rest) > 0 && s.kept < s.room {
+		if s.kept%spoolPage == 0 {
+			s.pages = append(s.pages, make([]byte, spoolPage))
+		}
+		n := copy(s.pages[len(s.pages)-1][s.kept%spoolPage:], rest)
+		rest = rest[n:]
+		s.kept += int64(n)
+		s.current.memory.Length += int64(n)
+	}
+	for len(rest) > 0 {
+		n := min(len(rest), s.chunkSize-len(s.chunk))
+		s.chunk, rest = append(s.chunk, rest[:n]...), rest[n:]
+		s.spilled += int64(n)
+		s.current.file.Length += int64(n)
+		if len(s.chunk) == s.chunkSize {
+			if err := s.endChunk(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return len(p), nil
+}
+
+func (s *spool) endChunk() error {
+	if len(s.chunk) == 0 {
+		return nil
 	}
 	if s.file == nil {
 		file, err := os.CreateTemp(s.dir, "sluice-merge-*")
@@ -61,34 +96,23 @@ func (s *spool) add(to *spooled, block *Block) error {
 			return diskError(err)
 		}
 		s.file, s.named = file, os.Remove(file.Name()) != nil
-		s.writer, s.scratch = bufio.NewWriterSize(file, 64<<10), make([]byte, s.chunk+crc32.Size)
+		s.writer = bufio.NewWriterSize(file, 64<<10)
 	}
-	part.file = shuffle.Extent{Offset: s.end, Length: block.Len()}
-	to.parts = append(to.parts, part)
-	s.spilled += block.Len()
-	for left := block.Len(); left > 0; left -= int64(s.chunk) {
-		chunk := s.scratch[:min(left, int64(s.chunk))]
-		if _, err := io.ReadFull(block, chunk); err != nil {
-			return err
-		}
-		n, err := s.writer.Write(binary.BigEndian.AppendUint32(chunk, shuffle.Checksum(chunk)))
-		if err != nil {
-			return diskError(err)
-		}
-		s.end += int64(n)
-	}
-	return nil
+	s.chunk = binary.BigEndian.AppendUint32(s.chunk, shuffle.Checksum(s.chunk))
+	n, err := s.writer.Write(s.chunk)
+	s.fileEnd += int64(n)
+	s.chunk = s.chunk[:0]
+	return diskError(err)
 }
 
+// flush ends the writing.
 func (s *spool) flush() error {
-	if s.writer == nil {
-		return nil
+	if err := s.endChunk(); err != nil || s.writer == nil {
+		return err
 	}
-	if err := s.writer.Flush(); err != nil {
-		return diskError(err)
-	}
-	s.writer, s.scratch = nil, nil
-	return nil
+	err := s.writer.Flush()
+	s.writer, s.chunk = nil, nil
+	return diskError(err)
 }
 
 func (s *spool) read(from *spooled, p []byte) (int, error) {
@@ -104,29 +128,31 @@ func (s *spool) read(from *spooled, p []byte) (int, error) {
 }
 
 func (s *spool) refill(from *spooled) error {
-	if s.closed.Load() {
+	switch {
+	case s.closed.Load():
 		return errReadClosed
-	}
-	if len(from.parts) == 0 {
+	case from.memory.Length > 0:
+		page := s.pages[from.memory.Offset/spoolPage][from.memory.Offset%spoolPage:]
+		from.data = page[:min(int64(len(page)), from.memory.Length)]
+		from.memory.Offset += int64(len(from.data))
+		from.memory.Length -= int64(len(from.data))
+		return nil
+	case from.file.Length == 0:
 		return io.EOF
 	}
-	part := &from.parts[0]
-	if from.data, part.memory = part.memory, nil; from.data == nil {
-		n := int(min(part.file.Length, int64(s.chunk)))
-		if len(from.buf) < n+crc32.Size {
-			from.buf = make([]byte, n+crc32.Size)
-		}
-		if _, err := s.file.ReadAt(from.buf[:n+crc32.Size], part.file.Offset); err != nil {
-			return diskError(err)
-		}
-		if from.data = from.buf[:n]; shuffle.Checksum(from.data) != binary.BigEndian.Uint32(from.buf[n:]) {
-			return shuffle.ErrCorrupt.Errorf("the merge's temporary file fails its checksum")
-		}
-		part.file = shuffle.Extent{Offset: part.file.Offset + int64(n+crc32.Size), Length: part.file.Length - int64(n)}
+	n := int(min(from.file.Length, int64(s.chunkSize)))
+	if len(from.buf) < n+crc32.Size {
+		from.buf = make([]byte, n+crc32.Size)
 	}
-	if part.file.Length == 0 {
-		from.parts = from.parts[1:]
+	if _, err := s.file.ReadAt(from.buf[:n+crc32.Size], from.file.Offset); err != nil {
+		return diskError(err)
 	}
+	if shuffle.Checksum(from.buf[:n]) != binary.BigEndian.Uint32(from.buf[n:]) {
+		return shuffle.ErrCorrupt.Errorf("the merge's temporary file fails its checksum")
+	}
+	from.data = from.buf[:n]
+	from.file.Offset += int64(n + crc32.Size)
+	from.file.Length -= int64(n)
 	return nil
 }
 

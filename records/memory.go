@@ -3,6 +3,7 @@ package records
 import (
 	"math/bits"
 
+	"github.com/sluice-shuffle/sluice/internal/budget"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -42,7 +43,7 @@ func (m *memory) extend(total int64) bool {
 		return true
 	}
 	goal := min(total+budgetStep, m.limit)
-	if m.budget.TryAcquire(goal - m.granted) {
+	if budget.TryGrow(m.budget, goal-m.granted) {
 		m.granted = goal
 	}
 	m.ready = min(goal, m.granted+m.overdraft)

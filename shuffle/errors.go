@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 )
 
@@ -103,11 +104,41 @@ type BlockError struct {
 }
 
 func (e *BlockError) Error() string {
-	return fmt.Sprintf("shuffle %v, map %d (attempt %d), partition %d at %v: %v",
+	text := fmt.Sprintf("shuffle %v, map %d (attempt %d), partition %d at %v: %v",
 		e.Block.ID, e.Block.Map, e.Block.Attempt, e.Block.Partition, e.Location, e.Err)
+	if maps := e.Maps(); len(maps) > 1 {
+		text += fmt.Sprintf(" (%d maps are lost there)", len(maps))
+	}
+	return text
 }
 
 func (e *BlockError) Unwrap() error { return e.Err }
+
+// Maps returns the block's map and, if the error ended a read, every other map of
+// that read that has no copy left but at the same address. They are ascending.
+func (e *BlockError) Maps() []int {
+	if lost, ok := errors.AsType[*lostMaps](e.Err); ok {
+		return slices.Clone(lost.maps)
+	}
+	return []int{e.Block.Map}
+}
+
+// WithMaps returns a copy of e whose Maps are these.
+func (e *BlockError) WithMaps(maps []int) *BlockError {
+	wider := *e
+	if len(maps) > 1 {
+		wider.Err = &lostMaps{e.Err, slices.Sorted(slices.Values(maps))}
+	}
+	return &wider
+}
+
+// lostMaps is the cause of a BlockError that stands for several maps.
+type lostMaps struct {
+	error
+	maps []int
+}
+
+func (e *lostMaps) Unwrap() error { return e.error }
 
 // A MissingError lists the maps for which the tracker has no output. It matches
 // [ErrLost] if any of them once had one, and [ErrNotRegistered] otherwise.

@@ -21,7 +21,8 @@ type encodedBlockError struct {
 	Executor  string        `json:"executor"`
 	Addr      string        `json:"addr"`
 	Service   bool          `json:"service"`
-	Content   string        `json:"content"` // in hex, since many readers of JSON round 64 bits
+	Content   string        `json:"content"`        // in hex, since many readers of JSON round 64 bits
+	Maps      []int         `json:"maps,omitempty"` // if there are several
 	Cause     *encodedCause `json:"cause,omitempty"`
 }
 
@@ -79,8 +80,13 @@ func (c *encodedCause) Unwrap() []error {
 // MarshalJSON implements [json.Marshaler].
 func (e BlockError) MarshalJSON() ([]byte, error) {
 	b, l := e.Block, e.Location
+	maps := e.Maps()
+	if len(maps) == 1 {
+		maps = nil
+	}
 	return json.Marshal(encodedBlockError{
-		App: b.App, Shuffle: b.Shuffle, Map: b.Map, Attempt: b.Attempt, Partition: b.Partition,
+		Maps: maps,
+		App:  b.App, Shuffle: b.Shuffle, Map: b.Map, Attempt: b.Attempt, Partition: b.Partition,
 		Executor: l.Executor, Addr: l.Addr, Service: l.Service, Content: e.Content.String(), Cause: encodeCause(e.Err),
 	})
 }
@@ -100,6 +106,7 @@ func (e *BlockError) UnmarshalJSON(b []byte) error {
 	}
 	if x.Cause != nil {
 		e.Err = x.Cause
+		*e = *e.WithMaps(x.Maps)
 	}
 	return nil
 }

@@ -24,6 +24,16 @@ type DiskResolver interface {
 	Disk(id OutputID) string
 }
 
+// A PagedResolver is a Resolver that can read a part of an index. Indexes are cached
+// by pages, and with any other Resolver each page that is missed costs an Open.
+type PagedResolver interface {
+	Resolver
+	// ReadIndex returns these ranges of the Blocks and Checksums that Open returned.
+	// It need not check them: the caller compares them with what it saw then, and
+	// calls Open again if they differ or there is an error. It may block on the disk.
+	ReadIndex(ctx context.Context, id OutputID, blocks, checksums Range) (*Index, error)
+}
+
 // A Catalog lists and removes outputs. It must be safe for concurrent use.
 type Catalog interface {
 	// List returns the first limit outputs in scope that sort after the given

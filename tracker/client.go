@@ -143,7 +143,7 @@ func (c *Client) call(ctx context.Context, kind wire.Kind, request, reply wire.M
 			return errClientClosed()
 		}
 		err := c.transport.Call(ctx, kind, request, reply)
-		if !mux.Passing(err) {
+		if !mux.Retryable(err) {
 			return err
 		}
 		if tries > c.options.Retries {

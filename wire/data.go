@@ -60,8 +60,13 @@ func (d *Data) Append(b []byte) []byte {
 
 // Decode implements Message. It reuses the room in Blocks.
 func (d *Data) Decode(body []byte) error {
-	const maxLength = 1 << 50
 	c := cursor{b: body}
+	d.decode(&c)
+	return c.err
+}
+
+func (d *Data) decode(c *cursor) {
+	const maxLength = 1 << 50
 	d.Span = int(c.upTo(MaxSpans-1, "the position of a span"))
 	d.Payload = int(c.upTo(shuffle.PieceSize, "the length of a payload"))
 	flags := c.byte()
@@ -77,7 +82,6 @@ func (d *Data) Decode(body []byte) error {
 		d.Blocks = append(d.Blocks, block)
 	}
 	d.Next = c.upTo(maxLength, "the length of a block")
-	return c.err
 }
 
 // A Failed answers a span that cannot be served. Its neighbours are unaffected.

@@ -13,7 +13,7 @@ const (
 )
 
 // A Span asks for neighbouring blocks of one output, or for one piece of a
-// block. It gets exactly one answer: a [Data] or a [Failed].
+// block. It gets exactly one answer: a [Data], alone or in a [Batch], or a [Failed].
 type Span struct {
 	Map       int
 	Attempt   int64

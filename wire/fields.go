@@ -61,6 +61,10 @@ func (c *cursor) fixed64() uint64 {
 }
 
 func (c *cursor) uvarint() uint64 {
+	if b := c.b; len(b) > 0 && b[0] < 0x80 { // most numbers take one byte
+		c.b = b[1:]
+		return uint64(b[0])
+	}
 	v, n := binary.Uvarint(c.b)
 	if n <= 0 {
 		c.malformed("a number is cut short or too long")

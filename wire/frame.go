@@ -3,9 +3,9 @@
 //
 //	| kind (1) | body length (3) | request id (4) | body CRC32C (4) | header CRC32C (4) | body |
 //
-// Numbers in the header are big-endian. A Data frame is followed by a payload,
-// whose length and checksums are in its body. Decoded byte slices alias the
-// input: copy them to keep them.
+// Numbers in the header are big-endian. A Data or Batch frame is followed by a
+// payload, whose lengths and checksums are in its body. Decoded byte slices alias
+// the input: copy them to keep them.
 package wire
 
 import (
@@ -31,6 +31,7 @@ const (
 	KindFetch    Kind = 0x08
 	KindData     Kind = 0x09
 	KindFailed   Kind = 0x0a // one span of a fetch failed
+	KindBatch    Kind = 0x0b // the answers to several spans of a fetch
 	KindList     Kind = 0x10
 	KindDescribe Kind = 0x11
 	KindRemove   Kind = 0x12

@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/sluice-shuffle/sluice/shuffle"
+import (
+	"encoding/binary"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
 
 // Version is the newest version of the protocol that this release speaks.
 const Version = 1
@@ -18,11 +22,24 @@ type Hello struct {
 	Nonce []byte
 	// App is set by a server that has only the key of this app.
 	App string
+	// Features are those that the client offers; in the answer, those that the
+	// server will use.
+	Features Features
 }
+
+// Features are optional parts of the protocol. A peer ignores those it does not know.
+type Features uint64
+
+// FeatureBatches has the server answer fetches with [Batch] in place of [Data].
+const FeatureBatches Features = 1
 
 // Append implements Message.
 func (h *Hello) Append(b []byte) []byte {
-	return appendBytes(appendBytes(appendInt(append(b, magic...), h.Version), h.Nonce), h.App)
+	b = appendBytes(appendBytes(appendInt(append(b, magic...), h.Version), h.Nonce), h.App)
+	if h.Features != 0 {
+		b = binary.AppendUvarint(b, uint64(h.Features))
+	}
+	return b
 }
 
 // Decode implements Message.
@@ -34,6 +51,10 @@ func (h *Hello) Decode(body []byte) error {
 	h.Version, h.Nonce, h.App = c.int(), c.bytes(NonceLen, "the length of a nonce"), c.app()
 	if len(h.Nonce) != 0 && len(h.Nonce) != NonceLen {
 		c.malformed("the nonce is too short")
+	}
+	h.Features = 0
+	if len(c.b) > 0 {
+		h.Features = Features(c.uvarint())
 	}
 	return c.err
 }

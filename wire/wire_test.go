@@ -26,6 +26,7 @@ type sample struct {
 func samples() []sample {
 	return []sample{
 		{"Hello", wire.KindHello, &wire.Hello{Version: 1, Nonce: []byte{}}},
+		{"Hello with features", wire.KindHello, &wire.Hello{Version: 1, Nonce: []byte{}, Features: wire.FeatureBatches}},
 		{"Auth", wire.KindAuth, &wire.Auth{App: "app", Proof: bytes.Repeat([]byte{0xab}, 32)}},
 		{"Error", wire.KindError, &wire.Error{Kind: shuffle.ErrUnsupported, Text: "no"}},
 		{"Fetch", wire.KindFetch, &wire.Fetch{Shuffle: demo, Spans: []wire.Span{
@@ -33,6 +34,7 @@ func samples() []sample {
 			{Map: 6, Content: 0x1122334455667789, Partition: 3, Count: 1, Piece: 4, Cap: shuffle.PieceSize},
 		}}},
 		{"Data", wire.KindData, &wire.Data{Payload: 2, Checksums: true, Blocks: []wire.Block{{Length: 2, Checksum: shuffle.Checksum([]byte("hi"))}}, Next: 5000}},
+		{"Batch", wire.KindBatch, sampleBatch()},
 		{"Failed", wire.KindFailed, &wire.Failed{Span: 1, Err: wire.Error{Kind: shuffle.ErrLost, Text: "gone"}}},
 		{"List", wire.KindList, &wire.List{Scope: shuffle.AppScope("app"), After: demo.Output(5, 1), Limit: 100}},
 		{"Listing", wire.KindReply, &wire.Listing{Outputs: []shuffle.OutputInfo{{ID: demo.Output(6, 0), Content: 7, Partitions: 4, Bytes: 300, Modified: time.UnixMilli(1700000000000)}}}},
@@ -43,6 +45,17 @@ func samples() []sample {
 		{"Remove", wire.KindRemove, &wire.Remove{Scope: shuffle.ShuffleScope(demo)}},
 		{"Removed", wire.KindReply, &wire.Removed{Outputs: 200}},
 	}
+}
+
+// sampleBatch answers span 0 with the block "hi", and span 2 with "!".
+func sampleBatch() *wire.Batch {
+	var b wire.Batch
+	for span, block := range []string{0: "hi", 2: "!"} {
+		if block != "" {
+			b.Add(&wire.Data{Span: span, Payload: len(block), Checksums: true, Blocks: []wire.Block{{Length: int64(len(block)), Checksum: shuffle.Checksum([]byte(block))}}})
+		}
+	}
+	return &b
 }
 
 func (s sample) blank() wire.Message {
@@ -90,12 +103,19 @@ func TestProofsAreTheSpecifications(t *testing.T) {
 func TestMessagesRoundTripAndRefuseEveryPrefix(t *testing.T) {
 	for _, s := range samples() {
 		body := s.message.Append(nil)
-		for _, input := range [][]byte{body, append(bytes.Clone(body), "a later field"...)} {
+		inputs, shortest := [][]byte{body, append(bytes.Clone(body), "a later field"...)}, len(body)
+		switch s.name { // a Hello's last field is optional
+		case "Hello":
+			inputs = inputs[:1]
+		case "Hello with features":
+			shortest--
+		}
+		for _, input := range inputs {
 			if got := s.blank(); got.Decode(input) != nil || !reflect.DeepEqual(got, s.message) {
 				t.Errorf("%s: got %+v", s.name, got)
 			}
 		}
-		for n := range body {
+		for n := range shortest {
 			if err := s.blank().Decode(body[:n]); !errors.Is(err, shuffle.ErrInvalid) {
 				t.Errorf("%s cut to %d bytes: %v", s.name, n, err)
 			}
@@ -142,8 +162,8 @@ func TestAPeersErrorTextStaysOnOneLine(t *testing.T) {
 	}
 }
 
-func TestFetchAndDataAllocateNothing(t *testing.T) {
-	for _, s := range samples()[3:5] {
+func TestFetchDataAndBatchAllocateNothing(t *testing.T) {
+	for _, s := range samples()[4:7] {
 		buf, into := make([]byte, 0, 1024), s.blank()
 		if n := testing.AllocsPerRun(10, func() {
 			frame, _ := wire.AppendFrame(buf, s.kind, 1, s.message)
@@ -186,4 +206,23 @@ func Example() {
 	var request wire.Remove
 	fmt.Println(header.Check(body), request.Decode(body), request.Scope)
 	// Output: <nil> <nil> demo
+}
+
+// FuzzBatch checks that the entries of any batch that decodes can be added to another.
+func FuzzBatch(f *testing.F) {
+	f.Add(sampleBatch().Append(nil))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		var batch wire.Batch
+		for err := batch.Decode(body); err == nil && batch.Len() > 0; {
+			var entry, again wire.Data
+			var single wire.Batch
+			if batch.Next(&entry) != nil {
+				return
+			}
+			single.Add(&entry)
+			if err := single.Next(&again); err != nil || !reflect.DeepEqual(entry, again) || single.Next(&again) == nil {
+				t.Fatalf("%+v became %+v: %v", entry, again, err)
+			}
+		}
+	})
 }

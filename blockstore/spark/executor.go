@@ -1,6 +1,7 @@
 package spark
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -127,6 +128,25 @@ func (e *Executor) readIndex(f File) (*shuffle.Index, error) {
 	}
 	index, err := ParseIndex(buf.B)
 	return index, inFile(file.Name(), err)
+}
+
+// ReadIndex returns a range of the Blocks that Open returns for a map's output,
+// without reading the others. It may block on the disk.
+func (e *Executor) ReadIndex(ctx context.Context, f File, blocks shuffle.Range) (*shuffle.Index, error) {
+	if err := cmp.Or(ctx.Err(), blocks.Validate(shuffle.MaxPartitions)); err != nil {
+		return nil, err
+	}
+	file, _, err := e.open(f.name(indexSuffix))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	offsets := make([]byte, 8*(blocks.Len()+1))
+	if err := readAt(file, offsets, 8*int64(blocks.Start)); err != nil {
+		return nil, err
+	}
+	part, err := parseOffsets(offsets, blocks.Start)
+	return part, inFile(file.Name(), err)
 }
 
 // locate returns the path of a file, and the directory that it is in.

@@ -17,15 +17,20 @@ func ParseIndex(b []byte) (*shuffle.Index, error) {
 	if err := checkIndexLen(int64(len(b))); err != nil {
 		return nil, err
 	}
-	start := int64(binary.BigEndian.Uint64(b))
-	if start != 0 {
+	if start := int64(binary.BigEndian.Uint64(b)); start != 0 {
 		return nil, shuffle.ErrCorrupt.Errorf("the index starts with offset %d, not 0", start)
 	}
+	return parseOffsets(b, 0)
+}
+
+// parseOffsets reads the part of an index file that begins with partition first.
+func parseOffsets(b []byte, first int) (*shuffle.Index, error) {
+	start := int64(binary.BigEndian.Uint64(b))
 	blocks := make([]shuffle.Extent, len(b)/8-1)
 	for p := range blocks {
 		end := int64(binary.BigEndian.Uint64(b[8*p+8:]))
 		if end < start || end > math.MaxInt64/2 {
-			return nil, shuffle.ErrCorrupt.Errorf("partition %d runs from offset %d to %d", p, start, end)
+			return nil, shuffle.ErrCorrupt.Errorf("partition %d runs from offset %d to %d", first+p, start, end)
 		}
 		blocks[p], start = shuffle.Extent{Offset: start, Length: end - start}, end
 	}

@@ -79,6 +79,7 @@ func (s *session) send(id int64, index int32, byName bool) (postponed bool) {
 		s.sender = transport.NewSender[chunk](s.conn, handler{s}, s.DiskTimeout)
 	}
 	s.want.Key = outputs.Key{Owner: c.owner, Shuffle: int64(c.file.ID), Map: c.file.Map, Attempt: c.executor.Generation()}
+	s.want.Partitions = shuffle.Range{Start: int(c.start), End: int(c.end)}
 	s.want.Fresh = c.file.RDD // an RDD can be dropped and cached again, under the same names
 	before := s.sender.Pending()
 	s.sender.Send(&s.want, c)
@@ -95,8 +96,17 @@ func (c *chunk) failure() wire.Header {
 // handler is the session as its Sender sees it.
 type handler struct{ s *session }
 
-func (handler) Disk(c *chunk) string {
-	data, index := c.executor.Disks(c.file)
+func (h handler) Opener(c *chunk) outputs.Opener { return opener{h.s.protocol, c.executor, c.file} }
+
+// An opener reads one of an executor's files.
+type opener struct {
+	protocol *protocol
+	executor *sparkstore.Executor
+	file     sparkstore.File
+}
+
+func (o opener) Disk() string {
+	data, index := o.executor.Disks(o.file)
 	if data != index {
 		// Workers of their own, lest another disk that hangs hold all of this one's.
 		return data + " (index on another disk)"
@@ -104,8 +114,12 @@ func (handler) Disk(c *chunk) string {
 	return data
 }
 
-func (h handler) Open(ctx context.Context, c *chunk) (*os.File, *shuffle.Index, error) {
-	return h.s.open(c.executor, ctx, c.file)
+func (o opener) Open(ctx context.Context) (*os.File, *shuffle.Index, error) {
+	return o.protocol.open(o.executor, ctx, o.file)
+}
+
+func (o opener) ReadIndex(ctx context.Context, blocks, _ shuffle.Range) (*shuffle.Index, error) {
+	return o.executor.ReadIndex(ctx, o.file, blocks)
 }
 
 func (handler) Locate(c *chunk, t *outputs.Table) (shuffle.Extent, error) {
@@ -124,14 +138,16 @@ func (handler) Locate(c *chunk, t *outputs.Table) (shuffle.Extent, error) {
 	return extent, nil
 }
 
-func (handler) Header(b []byte, c *chunk, _ *outputs.Table, e shuffle.Extent) (_ []byte, blocks int) {
+func (handler) Header(b []byte, c *chunk, _ *outputs.Table, e shuffle.Extent) []byte {
 	h := wire.Header{Type: wire.ChunkSuccess, ID: c.stream, Chunk: c.index, BodyLen: e.Length}
 	if c.byName {
 		var name [32]byte
 		h.Type, h.Name = wire.StreamResponse, wire.AppendStreamName(name[:0], c.stream, c.index)
 	}
-	return h.Append(b), int(c.end - c.start)
+	return h.Append(b)
 }
+
+func (handler) Queued(c *chunk) (blocks int) { return int(c.end - c.start) }
 
 func (h handler) Fail(c *chunk, err error) {
 	owner := c.owner.Value()

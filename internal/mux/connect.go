@@ -26,6 +26,8 @@ type Config struct {
 	TLS     *tls.Config
 	Key     shuffle.Key
 	Timeout time.Duration // 0 means DefaultTimeout
+	// Features are offered in the handshake. The server may or may not use them.
+	Features wire.Features
 }
 
 // Outside is the error for asking a server that has one app's key about more.
@@ -69,7 +71,7 @@ func connect(ctx context.Context, addr string, config Config, key *shuffle.Key) 
 		conn, err = secure(ctx, raw, addr, config.TLS)
 	}
 	if err == nil {
-		err = handshake(conn, key)
+		err = handshake(conn, key, config.Features)
 	}
 	if !stop() && err == nil {
 		err = ctx.Err()
@@ -106,8 +108,8 @@ type tlsConn struct {
 func (c tlsConn) Close() error { return c.raw.Close() }
 
 // handshake narrows the key to an app's if the server has no more.
-func handshake(conn net.Conn, key *shuffle.Key) error {
-	ours, theirs := wire.Hello{Version: wire.Version}, wire.Hello{}
+func handshake(conn net.Conn, key *shuffle.Key, features wire.Features) error {
+	ours, theirs := wire.Hello{Version: wire.Version, Features: features}, wire.Hello{}
 	if !key.IsZero() {
 		ours.Nonce = make([]byte, wire.NonceLen)
 		_, _ = rand.Read(ours.Nonce)
@@ -229,8 +231,8 @@ type addrError struct {
 func (e *addrError) Error() string { return e.err.Error() + " (" + e.addr + ")" }
 func (e *addrError) Unwrap() error { return e.err }
 
-// Passing reports whether a later try may succeed where this one failed.
-func Passing(err error) bool {
+// Retryable reports whether a later try may succeed where this one failed.
+func Retryable(err error) bool {
 	kind := shuffle.KindOf(err)
 	return kind == shuffle.ErrUnavailable || kind == shuffle.ErrGarbled || kind == shuffle.ErrBusy
 }

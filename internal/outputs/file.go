@@ -10,34 +10,24 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// An access says what can be known about a file without waiting for its disk.
-type access uint8
-
-const (
-	accessBlind  access = iota // nothing: every use goes to a worker first
-	accessProbe                // a read can be told not to wait
-	accessMemory               // the file lives in memory
-)
-
-// A File is a counted reference to an output's table and open data file.
+// A File is a counted reference to an output's open data file.
 type File struct {
-	*Table
 	handle
-	refs    atomic.Int32
-	checked atomic.Int64 // when it was last seen to be there
-	entry   *entry
-	cache   *Cache
-	opened  time.Duration
-	place   *list.Element // in Cache.files
-	window  window
+	refs       atomic.Int32
+	checkedAt  atomic.Int64 // when it was last seen not to be deleted
+	entry      *entry
+	cache      *Cache
+	openedAt   time.Duration
+	element    *list.Element // in openFiles.files, if it was ever kept
+	neighbours neighbourBuffer
 }
 
 func (c *Cache) newFile(e *entry, h handle, now time.Duration) *File {
-	f := &File{Table: &e.Table, handle: h, entry: e, cache: c, opened: now}
-	f.window.credit = firstCredit
+	f := &File{handle: h, entry: e, cache: c, openedAt: now}
+	f.neighbours.credit = firstCredit
 	f.refs.Store(1)
-	f.checked.Store(int64(now))
-	c.open.Add(1)
+	f.checkedAt.Store(int64(now))
+	c.files.open.Add(1)
 	return f
 }
 
@@ -61,7 +51,8 @@ func (f *File) release(mayWait bool) {
 		return
 	}
 	// Closing waits only if the file was deleted, or is on a network.
-	if mayWait || f.entry.access != accessBlind && f.place == nil && f.cache.Now()-f.opened < recheckAfter {
+	justOpened := f.element == nil && f.cache.Now()-f.openedAt < recheckAfter
+	if mayWait || justOpened && !f.Blocking() {
 		f.finish()
 	} else {
 		f.cache.wg.Go(f.finish)
@@ -70,12 +61,15 @@ func (f *File) release(mayWait bool) {
 
 func (f *File) finish() {
 	f.close()
-	f.dropWindow()
-	f.cache.open.Add(-1)
+	f.dropNeighbours()
+	f.cache.files.open.Add(-1)
 }
 
 // Disk names the disk that the file is on.
 func (f *File) Disk() string { return f.entry.disk }
+
+// App names the app that the file belongs to.
+func (f *File) App() string { return f.entry.key.Owner.Value().App }
 
 // ReadFull fills p, waiting for the disk if need be.
 func (f *File) ReadFull(p []byte, offset int64) error {
@@ -83,14 +77,6 @@ func (f *File) ReadFull(p []byte, offset int64) error {
 		return nil
 	}
 	return f.Failure(f.readFull(p, offset))
-}
-
-// Warm waits until the extent is in memory.
-func (f *File) Warm(e shuffle.Extent) error {
-	if e.Length == 0 {
-		return nil
-	}
-	return f.Failure(f.warm(e))
 }
 
 // Failure gives an error from reading the file its Kind, with io.EOF for a file
@@ -104,16 +90,4 @@ func (f *File) Failure(err error) error {
 		return shuffle.ErrCorrupt.Errorf("the data file is shorter than its index says")
 	}
 	return shuffle.ErrIO.Errorf("reading the data file: %w", err)
-}
-
-// Verify checks b, the bytes of a Cut, against the stored checksums.
-func (f *File) Verify(b []byte, first, piece, blocks int) error {
-	for p := first; p < first+blocks && f.Checksums; p++ {
-		n := min(f.Block(p).Length, int64(len(b)))
-		if n > 0 && shuffle.Checksum(b[:n]) != f.Checksum(p, piece) {
-			return shuffle.ErrCorrupt.Errorf("piece %d of partition %d fails its checksum as read from the disk", piece, p)
-		}
-		b = b[n:]
-	}
-	return nil
 }

@@ -7,9 +7,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice-shuffle/sluice/internal/bufpool"
-	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // A handle is an open data file. One that was opened again has no os.File,
@@ -42,14 +39,16 @@ func adopt(file *os.File) (handle, identity, int64, error) {
 	return h, id, id.size, err
 }
 
+// reopen opens a data file by the path that its resolver gave. Whatever the path
+// leads to now, the file is used only if it is the same one.
 func reopen(path string, want identity, mayWait bool) (handle, bool) {
-	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	const flags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK | unix.O_NOFOLLOW | unix.O_NOCTTY
 	var fd int
 	var err error
 	if mayWait {
-		fd, err = unix.Openat2(unix.AT_FDCWD, path, &how)
+		fd, err = unix.Open(path, flags|unix.O_LARGEFILE, 0)
 	} else {
-		fd, err = openCached(path, how)
+		fd, err = openCached(path, flags)
 	}
 	if err != nil {
 		return handle{}, false
@@ -64,9 +63,9 @@ func reopen(path string, want identity, mayWait bool) (handle, bool) {
 
 // openCached fails rather than read a directory from disk, and so need not tell
 // the scheduler.
-func openCached(path string, how unix.OpenHow) (int, error) {
+func openCached(path string, flags uint64) (int, error) {
 	const resolveCached = 0x20
-	how.Resolve |= resolveCached
+	how := unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS | resolveCached}
 	name, dir := append(append(make([]byte, 0, 256), path...), 0), unix.AT_FDCWD
 	fd, _, errno := unix.RawSyscall6(unix.SYS_OPENAT2, uintptr(dir), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&how)), unix.SizeofOpenHow, 0, 0)
 	if errno != 0 {
@@ -88,59 +87,6 @@ func (h handle) close() {
 	}
 }
 
-func (h handle) probe() access {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(h.fd, &fs) != nil {
-		return accessBlind
-	}
-	switch uint32(fs.Type) {
-	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC:
-		return accessMemory
-	case unix.NFS_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC:
-		return accessBlind // even fstat may wait there
-	}
-	// Past the end of the file, so that no read from the disk starts.
-	var b [1]byte
-	if _, errno := h.preadv2(b[:], 1<<40, unix.RWF_NOWAIT); errno != 0 && errno != unix.EAGAIN {
-		return accessBlind
-	}
-	return accessProbe
-}
-
-// preadv2 does not tell the scheduler, so it must not wait.
-func (h handle) preadv2(p []byte, offset int64, flags uintptr) (int, unix.Errno) {
-	iov := unix.Iovec{Base: unsafe.SliceData(p)}
-	iov.SetLen(len(p))
-	n, _, errno := unix.RawSyscall6(unix.SYS_PREADV2, uintptr(h.fd), uintptr(unsafe.Pointer(&iov)), 1, uintptr(offset), uintptr(offset>>32), flags)
-	return int(n), errno
-}
-
-// readOnlyAsked turns the kernel's own reading ahead off, which would otherwise
-// start within a read on an event loop.
-func (h handle) readOnlyAsked() { _ = unix.Fadvise(h.fd, 0, 0, unix.FADV_RANDOM) }
-
-// missing reports whether a page of the extent is neither in memory nor on its way.
-func (h handle) missing(e shuffle.Extent, id identity) (missing, told bool) {
-	var stat unix.Cachestat_t
-	length, page := min(e.Length, id.size-e.Offset), int64(os.Getpagesize())
-	if length <= 0 {
-		return false, true
-	}
-	err := unix.Cachestat(uint(h.fd), &unix.CachestatRange{Off: uint64(e.Offset), Len: uint64(length)}, &stat, 0)
-	return err == nil && int64(stat.Cache) <= (e.Offset+length-1)/page-e.Offset/page, err == nil
-}
-
-func (h handle) readNow(p []byte, offset int64, noWait bool) int {
-	var flags uintptr
-	if noWait {
-		flags = unix.RWF_NOWAIT
-	}
-	if n, errno := h.preadv2(p, offset, flags); errno == 0 {
-		return n
-	}
-	return 0
-}
-
 func (h handle) readFull(p []byte, offset int64) error {
 	for len(p) > 0 {
 		switch n, err := unix.Pread(h.fd, p, offset); {
@@ -154,31 +100,6 @@ func (h handle) readFull(p []byte, offset int64) error {
 		}
 	}
 	return nil
-}
-
-// Prefetch starts to read the extent from the disk.
-func (h handle) Prefetch(e shuffle.Extent) {
-	if e.Length > 0 {
-		_ = unix.Fadvise(h.fd, e.Offset, e.Length, unix.FADV_WILLNEED)
-	}
-}
-
-// warm waits for the pages of a prefetched extent by reading a byte of every
-// sixteenth page, and the last.
-func (h handle) warm(e shuffle.Extent) error {
-	const stride = 64 << 10
-	if e.Length <= stride {
-		buf := bufpool.Get(int(e.Length))
-		defer bufpool.Put(buf)
-		return h.readFull(buf.B, e.Offset)
-	}
-	var b [1]byte
-	for done := int64(0); done < e.Length; done += stride {
-		if err := h.readFull(b[:], e.Offset+done); err != nil {
-			return err
-		}
-	}
-	return h.readFull(b[:], e.Offset+e.Length-1)
 }
 
 // DescriptorLimit returns how many descriptors the process may have open.

@@ -2,12 +2,7 @@
 
 package outputs
 
-import (
-	"os"
-
-	"github.com/sluice-shuffle/sluice/internal/bufpool"
-	"github.com/sluice-shuffle/sluice/shuffle"
-)
+import "os"
 
 // A handle is an open data file.
 type handle struct{ file *os.File }
@@ -31,27 +26,13 @@ func (h handle) present(path string, want identity) bool {
 	return err == nil && os.SameFile(info, want.info) && info.Size() == want.info.Size() && info.ModTime().Equal(want.info.ModTime())
 }
 
-func (h handle) close()                          { _ = h.file.Close() }
-func (h handle) probe() access                   { return accessBlind }
-func (h handle) readNow([]byte, int64, bool) int { return 0 }
-func (h handle) readOnlyAsked()                  {}
-
-func (h handle) missing(shuffle.Extent, identity) (missing, told bool) { return false, false }
+func (h handle) close() { _ = h.file.Close() }
 
 func (h handle) readFull(p []byte, offset int64) error {
 	if n, err := h.file.ReadAt(p, offset); n < len(p) {
 		return err
 	}
 	return nil
-}
-
-// Prefetch does nothing on this system.
-func (h handle) Prefetch(shuffle.Extent) {}
-
-func (h handle) warm(e shuffle.Extent) error {
-	buf := bufpool.Get(int(e.Length))
-	defer bufpool.Put(buf)
-	return h.readFull(buf.B, e.Offset)
 }
 
 // DescriptorLimit returns how many descriptors the process is taken to have.

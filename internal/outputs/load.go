@@ -4,83 +4,145 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// An Opener opens one output, as shuffle.Resolver does. It may return a nil
-// file with an index whose blocks are all empty.
-type Opener func(context.Context) (*os.File, *shuffle.Index, error)
-
-// A load is an Opener at work. Others who want the same output wait for it.
-type load struct{ done chan struct{} }
-
-// Load returns the output, which the caller releases. It may wait for the disk.
-// A shortage of descriptors or memory is ErrBusy.
-func (c *Cache) Load(ctx context.Context, want *Want, disk string, open Opener) (*File, error) {
+// Load is Get for a worker: it waits for the disk if need be. A shortage of
+// descriptors or memory is ErrBusy.
+func (c *Cache) Load(ctx context.Context, want *Want, opener Opener, table *Table) (*File, error) {
+	if f := c.loadCached(ctx, want, opener, table); f != nil {
+		return f, nil
+	}
 	mine := &load{done: make(chan struct{})}
 	defer close(mine.done)
-	for waited := false; ; waited = true {
-		if e := c.lookup(want); e != nil {
-			if f := c.use(e, want, c.Now(), true); f != nil {
-				return f, nil
-			}
-		}
-		c.mu.Lock()
-		other := c.loading[want.Key]
-		if other == nil {
-			c.loading[want.Key] = mine
-		}
-		c.mu.Unlock()
-		if other == nil || waited {
-			break
-		}
+	if other := c.loading.begin(want.Key, mine); other != nil {
 		select {
 		case <-other.done:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
+		if f := c.loadCached(ctx, want, opener, table); f != nil {
+			return f, nil
+		}
+		c.loading.begin(want.Key, mine)
 	}
 
-	f, err := c.openFile(ctx, want.Key, disk, open)
-	c.mu.Lock()
-	if c.loading[want.Key] == mine { // else it was forgotten meanwhile
-		delete(c.loading, want.Key)
-		if err == nil && f.entry.path != "" && !c.closed {
-			c.insertLocked(f.entry)
-			c.keepLocked(f)
-		} else if old := c.entries[want.Key]; old != nil {
-			c.dropLocked(old)
+	f, index, err := c.open(ctx, want.Key, opener)
+	c.loading.finish(want.Key, mine, func() {
+		if err != nil || f.entry.path == "" {
+			c.indexes.drop(want.Key)
+			return
 		}
-	}
-	c.mu.Unlock()
+		c.indexes.add(f.entry)
+		c.files.keep(f)
+	})
 	switch {
 	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM):
 		c.Shed()
 		return nil, shuffle.ErrBusy.Errorf("%v", err)
 	case err != nil:
 		return nil, err
-	case want.Content != 0 && want.Content != f.Content:
+	}
+	f.entry.view(want.Partitions, table)
+	c.addPages(f.entry, index, 0, table)
+	c.addSparePages(f.entry, index, table)
+	if want.Content != 0 && want.Content != index.Content {
 		f.Release()
-		return nil, shuffle.ErrLost.Errorf("the output was replaced: it has content %v, not %v", f.Content, want.Content)
+		return nil, shuffle.ErrLost.Errorf("the output was replaced: it has content %v, not %v", index.Content, want.Content)
 	}
 	return f, nil
 }
 
-func (c *Cache) openFile(ctx context.Context, key Key, disk string, open Opener) (*File, error) {
+// loadCached serves an output that has an entry, reading the pages that it lacks.
+// It returns nil if the output must be opened anew.
+func (c *Cache) loadCached(ctx context.Context, want *Want, opener Opener, table *Table) *File {
+	e := c.indexes.find(want)
+	if e == nil {
+		return nil
+	}
+	f := c.fileOf(e, want, c.Now(), true)
+	if f == nil || e.view(want.Partitions, table) || c.readPages(ctx, e, opener, table) {
+		return f
+	}
+	f.Release()
+	return nil
+}
+
+// readPages fills in the pages that a table lacks, and reports whether they are
+// the same as when the index was checked whole.
+func (c *Cache) readPages(ctx context.Context, e *entry, opener Opener, table *Table) bool {
+	pages := shuffle.Range{Start: table.firstPage + slices.Index(table.pages, nil), End: table.firstPage + len(table.pages)}
+	blocks, sums := e.bounds(pages)
+	part, err := opener.ReadIndex(ctx, blocks, sums)
+	if errors.Is(err, errors.ErrUnsupported) {
+		part, err = c.cutFromWhole(ctx, opener, blocks, sums)
+	}
+	if err != nil || part == nil || len(part.Blocks) != blocks.Len() || len(part.Checksums) != sums.Len() {
+		return false
+	}
+	for n := pages.Start; n < pages.End; n++ {
+		if digest(e.slice(part, pages.Start, n)) != e.pages[n].digest {
+			return false
+		}
+	}
+	c.addPages(e, part, pages.Start, table)
+	return true
+}
+
+// cutFromWhole is ReadIndex for a resolver that can read only whole indexes.
+func (c *Cache) cutFromWhole(ctx context.Context, opener Opener, blocks, sums shuffle.Range) (*shuffle.Index, error) {
 	c.loads.Add(1)
-	file, index, err := open(ctx)
+	file, index, err := opener.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	e := &entry{key: key, disk: disk, loaded: c.Now(), access: accessBlind}
+	_ = file.Close()
+	if index == nil || len(index.Blocks) < blocks.End || len(index.Checksums) < sums.End {
+		return nil, shuffle.ErrLost.Errorf("the output was replaced")
+	}
+	return &shuffle.Index{Blocks: index.Blocks[blocks.Start:blocks.End], Checksums: index.Checksums[sums.Start:sums.End]}, nil
+}
+
+// addPages makes and caches the pages that a table lacks. part is the index from
+// page first on.
+func (c *Cache) addPages(e *entry, part *shuffle.Index, first int, table *Table) {
+	for i, pg := range table.pages {
+		if n := table.firstPage + i; pg == nil {
+			table.pages[i] = newPage(e.slice(part, first, n))
+			c.indexes.addPage(e, n, table.pages[i], true)
+		}
+	}
+}
+
+// addSparePages caches the other pages of a whole index while there is free room,
+// beginning with those that follow the table's.
+func (c *Cache) addSparePages(e *entry, index *shuffle.Index, table *Table) {
+	for i := len(table.pages); i < len(e.pages); i++ {
+		n := (table.firstPage + i) % len(e.pages)
+		if !c.indexes.addPage(e, n, newPage(e.slice(index, 0, n)), false) {
+			return
+		}
+	}
+}
+
+// open asks the resolver for an output, and checks what it returns.
+func (c *Cache) open(ctx context.Context, key Key, opener Opener) (*File, *shuffle.Index, error) {
+	c.loads.Add(1)
+	file, index, err := opener.Open(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	e := &entry{key: key, disk: opener.Disk(), loadedAt: c.Now()}
 	h, err := e.describe(file, index)
 	if err != nil {
 		_ = file.Close()
-		return nil, err
+		return nil, nil, err
 	}
-	return c.newFile(e, h, c.Now()), nil
+	return c.newFile(e, h, c.Now()), index, nil
 }
 
 func (e *entry) describe(file *os.File, index *shuffle.Index) (h handle, err error) {
@@ -90,17 +152,65 @@ func (e *entry) describe(file *os.File, index *shuffle.Index) (h handle, err err
 	if err := index.Validate(); err != nil {
 		return h, err
 	}
-	e.Table = newTable(index)
-	var size int64
+	end := e.setIndex(index)
 	if file != nil {
-		if h, e.id, size, err = adopt(file); err != nil {
+		h, e.id, e.size, err = adopt(file)
+		if err != nil {
 			return h, shuffle.ErrIO.Errorf("%w", err)
 		}
-		e.path, e.access = file.Name(), h.probe()
-		h.readOnlyAsked()
+		e.path, e.access = file.Name(), h.probeAccess()
+		h.disableReadAhead()
 	}
-	if size < e.end {
-		return h, shuffle.ErrCorrupt.Errorf("the data file has %d bytes, and its index needs %d", size, e.end)
+	if e.size < end {
+		return h, shuffle.ErrCorrupt.Errorf("the data file has %d bytes, and its index needs %d", e.size, end)
 	}
 	return h, nil
+}
+
+// A load is one call of Opener.Open. Others who want the same output wait for it.
+type load struct{ done chan struct{} }
+
+// A loadSet knows the loads under way, so that an index is read once however many
+// ask for it, and so that an output that is forgotten meanwhile stays forgotten.
+type loadSet struct {
+	mu     sync.Mutex
+	byKey  map[Key]*load
+	closed bool
+}
+
+// begin registers a load, unless there is one already, which it then returns.
+func (s *loadSet) begin(key Key, l *load) (other *load) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	other = s.byKey[key]
+	if other == nil && !s.closed {
+		s.byKey[key] = l
+	}
+	return other
+}
+
+// finish ends a load, and calls publish if it is still the registered one.
+func (s *loadSet) finish(key Key, l *load, publish func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byKey[key] == l {
+		delete(s.byKey, key)
+		publish()
+	}
+}
+
+func (s *loadSet) cancel(match func(Key) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key := range s.byKey {
+		if match(key) {
+			delete(s.byKey, key)
+		}
+	}
+}
+
+func (s *loadSet) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
 }

@@ -1,80 +1,39 @@
 package outputs
 
 import (
-	"math"
-	"unsafe"
-
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
-// A Table is an index in the form that is cached: 8 bytes for each partition in
-// the usual case, with a block's place and checksum on one cache line.
+// A Table is the part of an output's index that a Want asked for. Its methods may
+// be called only for those partitions. A Table can be filled again and again.
 type Table struct {
 	Content    shuffle.ContentID
-	Partitions int
+	Partitions int // of the whole output
 	Checksums  bool
 
-	// If the blocks lie back to back below 4 GiB, slots has one entry more than
-	// there are partitions, and extents is nil.
-	slots   []slot
-	extents []shuffle.Extent
-	pieces  []uint32 // the checksums of blocks of several pieces
-	end     int64    // of the last byte of any block
+	firstPage int
+	pages     []*page
 }
 
-type slot struct {
-	offset uint32
-	sum    uint32 // for a block of several pieces, its place in pieces
-}
-
-// newTable compacts an index that has passed Validate.
-func newTable(x *shuffle.Index) Table {
-	t := Table{Content: x.Content, Partitions: len(x.Blocks), slots: make([]slot, len(x.Blocks)+1)}
-	packed, sums := true, x.Checksums
-	for p, block := range x.Blocks {
-		if block.Length == 0 {
-			t.slots[p].offset = uint32(t.end)
-			continue
-		}
-		packed = packed && block.Offset == t.end
-		t.slots[p].offset, t.end = uint32(block.Offset), max(t.end, block.Offset+block.Length)
-		switch n := block.Pieces(); {
-		case len(sums) == 0:
-		case n == 1:
-			t.slots[p].sum, sums = sums[0], sums[1:]
-		default:
-			t.slots[p].sum = uint32(len(t.pieces))
-			t.pieces, sums = append(t.pieces, sums[:n]...), sums[n:]
-		}
-	}
-	t.slots[t.Partitions].offset = uint32(t.end)
-	t.Checksums = len(x.Checksums) > 0 || t.end == 0
-	if !packed || t.end > math.MaxUint32 {
-		t.extents = append(t.extents, x.Blocks...)
-	}
-	return t
-}
-
-// Block returns where a partition lies. If the blocks lie back to back from the
-// start of the file, as Spark's do, an empty one too has its true offset.
+// Block returns where a partition lies. If the blocks lie back to back, as Spark's
+// do, an empty one too has its true offset.
 func (t *Table) Block(p int) shuffle.Extent {
-	if t.extents != nil {
-		return t.extents[p]
-	}
-	start := t.slots[p].offset
-	return shuffle.Extent{Offset: int64(start), Length: int64(t.slots[p+1].offset - start)}
+	return t.pages[uint(p)/pagePartitions-uint(t.firstPage)].block(int(uint(p) % pagePartitions))
 }
 
-// Checksum returns the stored checksum of a piece, or 0 if there is none.
-func (t *Table) Checksum(p, piece int) uint32 {
-	switch block := t.Block(p); {
-	case !t.Checksums || piece >= block.Pieces():
+// checksum returns the stored checksum of a piece of partition p, whose place is
+// block, or 0 if there is none.
+func (t *Table) checksum(p int, block shuffle.Extent, piece int) uint32 {
+	if !t.Checksums || piece >= block.Pieces() {
 		return 0
-	case block.Length <= shuffle.PieceSize:
-		return t.slots[p].sum
 	}
-	return t.pieces[int(t.slots[p].sum)+piece]
+	pg := t.pages[uint(p)/pagePartitions-uint(t.firstPage)]
+	sum := pg.slots[uint(p)%pagePartitions].sum
+	if block.Length <= shuffle.PieceSize {
+		return sum
+	}
+	return pg.pieces[int(sum)+piece]
 }
 
 // A Cut is the part of a run of blocks that one answer carries.
@@ -125,7 +84,7 @@ func (t *Table) Describe(d *wire.Data, span *wire.Span, cut Cut) (finished int) 
 	}
 	for p := span.Partition; p < span.Partition+cut.Blocks; p++ {
 		block := t.Block(p)
-		d.Blocks = append(d.Blocks, wire.Block{Length: block.Length, Checksum: t.Checksum(p, span.Piece)})
+		d.Blocks = append(d.Blocks, wire.Block{Length: block.Length, Checksum: t.checksum(p, block, span.Piece)})
 		if cut.Length > 0 && block.Pieces() == span.Piece+1 {
 			finished++
 		}
@@ -133,6 +92,15 @@ func (t *Table) Describe(d *wire.Data, span *wire.Span, cut Cut) (finished int) 
 	return finished
 }
 
-func (t *Table) size() int64 {
-	return int64(cap(t.slots))*int64(unsafe.Sizeof(slot{})) + int64(cap(t.extents))*int64(unsafe.Sizeof(shuffle.Extent{})) + int64(cap(t.pieces))*4
+// Verify checks b, the bytes of a Cut, against the stored checksums.
+func (t *Table) Verify(b []byte, span *wire.Span, cut Cut) error {
+	for p := span.Partition; p < span.Partition+cut.Blocks && t.Checksums; p++ {
+		block := t.Block(p)
+		n := min(block.Length, int64(len(b)))
+		if n > 0 && shuffle.Checksum(b[:n]) != t.checksum(p, block, span.Piece) {
+			return shuffle.ErrCorrupt.Errorf("piece %d of partition %d fails its checksum as read from the disk", span.Piece, p)
+		}
+		b = b[n:]
+	}
+	return nil
 }

@@ -1,249 +1,239 @@
 package transport
 
 import (
-	"context"
-	"os"
 	"slices"
-	"sync/atomic"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 const (
 	// maxActive bounds one connection's requests with one disk's workers, each of
-	// which holds a descriptor and has had its bytes read ahead.
+	// which may hold a descriptor and have had its bytes read.
 	maxActive     = 64
-	maxPending    = 4096 // requests of one connection that wait for disks
 	crowdedActive = 4
-	jobCost       = 384
+	maxPending    = 4096 // requests of one connection that wait for disks
+	pendingCost   = 384  // the memory that one of those takes
+	// maxWarmings is how often a request's bytes are read by a worker, and found
+	// evicted again, before the connection reads them itself.
+	maxWarmings = 3
 )
 
-// cold is the part of a Sender that holds the requests that wait for disks.
-type cold[R any] struct {
-	lanes   []*lane[R]
-	ready   []*job[R] // back from workers, or given up on
-	pending int
+// A backlog holds the requests of one connection that wait for disks.
+type backlog[R any] struct {
+	sender   *Sender[R]
+	patience time.Duration
+	disks    []*diskBacklog[R]
+	ready    []*diskRead[R] // back from workers, or given up on
+	count    int
 }
 
-// A lane is one connection's requests to one disk.
-type lane[R any] struct {
-	name    string
-	disk    *disk
-	waiting []*job[R]
-	active  []*job[R] // with workers, or ready
-	batch   []task    // active, and not yet handed over
-	moved   time.Duration
-	latest  time.Duration // the latest start of a job that has come back
+// A diskBacklog is the part of a backlog that is for one disk and one app.
+type diskBacklog[R any] struct {
+	disk, app string
+	queue     *disk.Queue
+	waiting   []*diskRead[R]
+	active    []*diskRead[R] // with the disk's scheduler, or ready
 }
 
-// A job belongs to a worker from submit until it is delivered, but for taken.
-type job[R any] struct {
-	sender  *Sender[R]
-	lane    *lane[R]
-	want    outputs.Want
-	request R
-	check   func(*R, *outputs.File, shuffle.Extent) error
-	asked   time.Duration
-	started time.Duration // when it became active
-	retry   bool          // others' reads may have warmed it while it waited
+// A diskRead is one request that waits for a disk.
+type diskRead[R any] struct {
+	backlog  *backlog[R]
+	part     *diskBacklog[R]
+	want     outputs.Want
+	request  R
+	opener   outputs.Opener
+	check    Check[R]
+	askedAt  time.Duration
+	job      *disk.Job
+	warmings int
+	ready    bool  // it is in backlog.ready
+	failure  error // why it was given up; whatever its worker finds is then discarded
 
-	original R           // the request, for Fail while a worker has the other
-	dropped  atomic.Bool // answered or forgotten without its worker
-	back     bool
-	file     *outputs.File
-	extent   shuffle.Extent
-	err      error
+	loaded loaded[R] // the worker's until it is delivered
 }
 
-// Pending returns how many requests are not yet answered.
-func (s *Sender[R]) Pending() int { return s.pending }
-
-func (s *Sender[R]) room() bool {
-	return s.pending < maxPending && (s.pending < 4*crowdedActive || !s.conn.Crowded())
+// loaded is what a worker has found for a request.
+type loaded[R any] struct {
+	request R // a copy, in which Locate may note things
+	file    *outputs.File
+	table   outputs.Table
+	extent  shuffle.Extent
+	err     error
 }
 
-func (s *Sender[R]) postpone(want *outputs.Want, r R, check func(*R, *outputs.File, shuffle.Extent) error) {
-	c := s.conn
-	j := &job[R]{sender: s, want: *want, request: r, original: r, check: check, asked: c.readAt}
-	name, cached := c.server.Cache.Disk(want)
-	if !cached {
-		name = s.handler.Disk(&j.request)
-	}
-	i := slices.IndexFunc(s.lanes, func(l *lane[R]) bool { return l.name == name })
-	if i < 0 {
-		i, s.lanes = len(s.lanes), append(s.lanes, &lane[R]{name: name, disk: c.server.disk(name), moved: c.now})
-	}
-	j.lane = s.lanes[i]
-	s.pending++
-	if len(j.lane.waiting) == 0 && len(j.lane.active) < s.window() {
-		s.activate(j)
-	} else {
-		j.retry = check == nil
-		j.lane.waiting = append(j.lane.waiting, j)
-	}
+func (b *backlog[R]) pending() int { return b.count }
+
+func (b *backlog[R]) room() bool {
+	return b.count < maxPending && (b.count < 4*crowdedActive || !b.sender.conn.Crowded())
 }
 
-func (s *Sender[R]) window() int {
-	if s.conn.Crowded() {
+func (b *backlog[R]) activeLimit() int {
+	if b.sender.conn.Crowded() {
 		return crowdedActive
 	}
 	return maxActive
 }
 
-func (s *Sender[R]) activate(j *job[R]) {
-	if j.lane.disk.hopeless(s.conn.now, s.patience) {
-		s.pending--
-		s.handler.Fail(&j.original, busy(j.lane.name))
-		return
+func (b *backlog[R]) add(want *outputs.Want, request R, check Check[R]) {
+	c := b.sender.conn
+	r := &diskRead[R]{backlog: b, want: *want, request: request, check: check, askedAt: c.readAt}
+	r.opener = b.sender.handler.Opener(&r.request)
+	name, cached := c.server.Cache.Disk(want)
+	if !cached {
+		name = r.opener.Disk()
 	}
-	j.started = s.conn.now
-	j.lane.active, j.lane.batch = append(j.lane.active, j), append(j.lane.batch, j)
-}
-
-func busy(disk string) error {
-	return shuffle.ErrBusy.Errorf("disk %q is not keeping up", disk)
-}
-
-// submit hands the new jobs to their disks together.
-func (s *Sender[R]) submit() {
-	if s.pending == 0 {
-		s.lanes, s.ready = nil, nil
-	}
-	for _, l := range s.lanes {
-		if len(l.batch) > 0 {
-			l.disk.add(l.batch...)
-			clear(l.batch)
-			l.batch = l.batch[:0]
-		}
+	r.part = b.partFor(name, want.Key.Owner.Value().App)
+	b.count++
+	if len(r.part.waiting) == 0 && len(r.part.active) < b.activeLimit() {
+		b.submit(r)
+	} else {
+		r.part.waiting = append(r.part.waiting, r)
 	}
 }
 
-func (j *job[R]) begin() {
-	if j.dropped.Load() {
-		return
-	}
-	server, handler := j.sender.conn.server, j.sender.handler
-	j.file, j.err = server.Cache.Load(server.life, &j.want, j.lane.name, func(ctx context.Context) (*os.File, *shuffle.Index, error) {
-		return handler.Open(ctx, &j.request)
+func (b *backlog[R]) partFor(name, app string) *diskBacklog[R] {
+	// Parts that are empty go, so that the list is no longer than the requests are many.
+	b.disks = slices.DeleteFunc(b.disks, func(part *diskBacklog[R]) bool {
+		return len(part.active) == 0 && len(part.waiting) == 0
 	})
-	if j.err == nil {
-		j.extent, j.err = handler.Locate(&j.request, j.file.Table)
+	for _, part := range b.disks {
+		if part.disk == name && part.app == app {
+			return part
+		}
 	}
-	if j.err == nil {
-		j.file.ReadAhead(j.first())
-	}
+	part := &diskBacklog[R]{disk: name, app: app, queue: b.sender.conn.server.queue(name, app)}
+	b.disks = append(b.disks, part)
+	return part
 }
 
-func (j *job[R]) first() shuffle.Extent {
-	return shuffle.Extent{Offset: j.extent.Offset, Length: min(j.extent.Length, warmBytes)}
-}
-
-func (j *job[R]) finish() {
-	if j.dropped.Load() {
-		j.discard()
+// submit hands a request to its disk, or fails it if the disk is stuck.
+func (b *backlog[R]) submit(r *diskRead[R]) {
+	r.ready = false
+	r.warmings++
+	job, err := r.part.queue.Submit(r.load, b.patience)
+	if err != nil {
+		b.count--
+		b.sender.handler.Fail(&r.request, err)
 		return
 	}
-	if j.err == nil {
-		j.err = j.file.Warm(j.first())
-	}
-	if j.err == nil && j.check != nil {
-		j.err = j.check(&j.request, j.file, j.extent)
-	}
-	j.sender.conn.post(j)
+	r.job = job
+	r.part.active = append(r.part.active, r)
 }
 
-func (j *job[R]) discard() {
-	if j.file != nil {
-		j.file.Release()
-		j.file = nil
+// load runs on a worker.
+func (r *diskRead[R]) load() {
+	c, l := r.backlog.sender.conn, &r.loaded
+	l.request = r.request
+	l.file, l.err = c.server.Cache.Load(c.server.life, &r.want, r.opener, &l.table)
+	if l.err == nil {
+		l.extent, l.err = r.backlog.sender.handler.Locate(&l.request, &l.table)
+	}
+	if l.err == nil {
+		// Long reads would keep the other apps on the disk waiting.
+		l.err = l.file.Warm(shuffle.Extent{Offset: l.extent.Offset, Length: min(l.extent.Length, warmBytes)}, !r.part.queue.Shared())
+	}
+	if l.err == nil && r.check != nil {
+		l.err = r.check(&l.request, l.file, &l.table)
+	}
+	c.post(r)
+}
+
+func (r *diskRead[R]) discard() {
+	if r.loaded.file != nil {
+		r.loaded.file.Release()
+		r.loaded.file = nil
 	}
 }
 
-func (j *job[R]) deliver() {
-	if j.dropped.Load() {
-		j.discard()
+func (r *diskRead[R]) deliver() {
+	if r.failure != nil {
+		r.discard()
 		return
 	}
-	j.back, j.lane.moved, j.lane.latest = true, j.sender.conn.now, max(j.lane.latest, j.started)
-	j.sender.ready = append(j.sender.ready, j)
+	r.ready = true
+	r.backlog.ready = append(r.backlog.ready, r)
 }
 
-// resume answers the requests that are ready, starts those that wait, and
-// reports whether it did any of that.
-func (s *Sender[R]) resume() (progressed bool) {
-	c := s.conn
+// resume answers the requests that are ready, submits those that wait, and reports
+// whether it did any of that.
+func (b *backlog[R]) resume() (progressed bool) {
+	c := b.sender.conn
 	room := func() bool { return c.out.room() && c.state < stateClosing }
-	for ; len(s.ready) > 0 && room(); progressed = true {
-		j := s.ready[0]
-		s.ready[0], s.ready = nil, s.ready[1:]
-		s.pending--
-		if i := slices.Index(j.lane.active, j); i >= 0 {
-			j.lane.active = slices.Delete(j.lane.active, i, i+1)
+	for ; len(b.ready) > 0 && room(); progressed = true {
+		r := b.ready[0]
+		b.ready[0], b.ready = nil, b.ready[1:]
+		i := slices.Index(r.part.active, r)
+		r.part.active = slices.Delete(r.part.active, i, i+1)
+		c.usage.oldest = min(c.usage.oldest, r.askedAt-c.readAt)
+		if b.answer(r) {
+			b.count--
+		} else {
+			b.submit(r)
 		}
-		c.usage.oldest = min(c.usage.oldest, j.asked-c.readAt)
-		switch {
-		case !j.back:
-			s.handler.Fail(&j.original, busy(j.lane.name))
-			continue
-		case j.err != nil:
-			s.handler.Fail(&j.request, j.err)
-		default:
-			s.emit(&j.want, &j.request, j.file, j.extent, true)
-		}
-		j.discard()
 	}
-	for _, l := range s.lanes {
-		for ; len(l.waiting) > 0 && len(l.active) < s.window() && room(); progressed = true {
-			j := l.waiting[0]
-			l.waiting[0], l.waiting = nil, l.waiting[1:]
-			s.pending--
-			if !j.retry || !s.sendNow(&j.want, &j.request) {
-				s.pending++
-				s.activate(j)
+	for _, part := range b.disks {
+		for ; len(part.waiting) > 0 && len(part.active) < b.activeLimit() && room(); progressed = true {
+			r := part.waiting[0]
+			part.waiting[0], part.waiting = nil, part.waiting[1:]
+			// Another request's read may have brought its bytes while it waited.
+			if r.check == nil && b.sender.sendNow(&r.want, &r.request) {
+				b.count--
+			} else {
+				b.submit(r)
 			}
 		}
+	}
+	if b.count == 0 {
+		b.disks, b.ready = nil, nil
 	}
 	return progressed
 }
 
-// expire gives up on the lanes whose disks have returned nothing for too long,
-// and on the jobs that much later ones have overtaken. It reports whether there
-// were any.
-func (s *Sender[R]) expire() bool {
-	before := len(s.ready)
-	for _, l := range s.lanes {
-		for _, j := range l.active {
-			if l.latest-j.started > s.patience {
-				s.giveUp(j)
+// answer ends a request that is ready, unless its bytes have been evicted again.
+func (b *backlog[R]) answer(r *diskRead[R]) bool {
+	if r.failure != nil {
+		b.sender.handler.Fail(&r.request, r.failure)
+		return true
+	}
+	defer r.discard()
+	l := &r.loaded
+	if l.err != nil {
+		b.sender.handler.Fail(&l.request, l.err)
+		return true
+	}
+	return b.sender.queue(&r.want, &l.request, l.file, &l.table, l.extent, l.file.Blocking() || r.warmings >= maxWarmings)
+}
+
+// expire gives up on the requests that are stuck, and reports whether there were any.
+func (b *backlog[R]) expire() bool {
+	before := len(b.ready)
+	for _, part := range b.disks {
+		for _, r := range part.active {
+			if r.ready {
+				continue
+			}
+			r.failure = r.job.Stuck(b.patience)
+			if r.failure != nil {
+				r.job.Cancel()
+				r.ready = true
+				b.ready = append(b.ready, r)
 			}
 		}
-		if !slices.ContainsFunc(l.active, func(j *job[R]) bool { return !j.back }) {
-			l.moved = s.conn.now
-		}
-		if s.conn.now-l.moved <= s.patience {
-			continue
-		}
-		for _, j := range slices.Concat(l.active, l.waiting) {
-			s.giveUp(j)
-		}
-		l.waiting, l.moved = nil, s.conn.now
 	}
-	return len(s.ready) > before
+	return len(b.ready) > before
 }
 
-func (s *Sender[R]) giveUp(j *job[R]) {
-	if !j.back && !j.dropped.Swap(true) {
-		s.ready = append(s.ready, j)
-	}
-}
-
-func (s *Sender[R]) close() {
-	for _, l := range s.lanes {
-		for _, j := range l.active {
-			if j.dropped.Store(true); j.back {
-				j.discard()
+// close releases what has been delivered. What is with a worker is discarded when
+// the worker posts it.
+func (b *backlog[R]) close() {
+	for _, part := range b.disks {
+		for _, r := range part.active {
+			r.job.Cancel()
+			if r.ready && r.failure == nil {
+				r.discard()
 			}
 		}
 	}

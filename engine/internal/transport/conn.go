@@ -19,8 +19,8 @@ var errWouldBlock = errors.New("the socket is not ready")
 // errWouldBlock, and the driver runs another turn when they can.
 type socket interface {
 	read(p []byte) (int, error)
-	// write sends some of p. more says that a segment follows at once.
-	write(p []byte, more bool) (int, error)
+	// write sends some of the buffers, in order. more says that more follows at once.
+	write(buffers [][]byte, more bool) (int, error)
 	// sendFile sends some of the extent without copying it.
 	sendFile(f *outputs.File, e shuffle.Extent) (int, Path, error)
 	closeWrite()
@@ -40,10 +40,11 @@ type Conn struct {
 	trusted bool
 	copying bool // the socket, or a cipher, needs file bytes in memory
 
-	in     input
-	out    output
-	sender sender
-	usage  usage
+	in      input
+	out     output
+	backlog diskWaits // nil until the session makes a Sender
+	vectors [][]byte  // scratch space of writeMemory
+	usage   usage
 
 	calls, callBytes int
 	unsent           atomic.Int64 // bytes of calls' answers since the queue was last empty
@@ -113,17 +114,20 @@ func (c *Conn) Crowded() bool { return c.server.crowded() }
 
 // Room reports whether the session may handle another request.
 func (c *Conn) Room() bool {
-	return c.out.room() && c.state < stateClosing && !c.in.switched && (c.sender == nil || c.sender.room())
+	return c.out.room() && c.state < stateClosing && !c.in.switched && (c.backlog == nil || c.backlog.room())
 }
 
 // Write queues a copy of b.
-func (c *Conn) Write(b []byte) { copy(c.out.extend(len(b)), b) }
+func (c *Conn) Write(b []byte) {
+	c.endGroup()
+	c.out.addBytes(b)
+}
 
 // Encrypt passes every byte after the current message, and after what was
 // written so far, through the streams. It is called from Consume, and ends Room.
 func (c *Conn) Encrypt(in, out cipher.Stream) {
 	c.in.cipher, c.in.switched = in, true
-	c.out.cipher, c.out.sealed = out, len(c.out.bytes)
+	c.out.encrypt(out)
 	c.copying = true
 }
 
@@ -134,7 +138,7 @@ func (c *Conn) Count(err error) { c.server.Count(shuffle.KindOf(err)) }
 // there are too many. It may be called on any goroutine.
 func (c *Conn) Report(err error) {
 	c.Count(err)
-	c.server.warn("request failed", "peer", c.peer, "error", err)
+	c.server.Logger.Warn("request failed", "peer", c.peer, "error", err)
 }
 
 // Abort reports err, and closes the connection once what is queued is written.
@@ -174,8 +178,8 @@ func (c *Conn) close() {
 	if c.endCalls != nil {
 		c.endCalls()
 	}
-	if c.sender != nil {
-		c.sender.close()
+	if c.backlog != nil {
+		c.backlog.close()
 	}
 	if c.session != nil {
 		c.session.Close()

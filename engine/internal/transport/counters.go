@@ -62,7 +62,7 @@ func (c *Counters) Count(kind shuffle.Kind) {
 }
 
 // usage gathers a connection's counts, so that shared ones are touched once for
-// each batch and not for each block.
+// each write and not for each block.
 type usage struct {
 	protocol      *ProtocolCounters
 	blocks, bytes [paths]int64
@@ -72,7 +72,7 @@ type usage struct {
 	app, client           *Tally
 	ownBlocks, ownedBytes int64
 
-	answers int64         // in the batch
+	answers int64         // in the output queue
 	oldest  time.Duration // how long before the last read its oldest request came; 0 or less
 }
 
@@ -93,7 +93,7 @@ func (u *usage) answered(c *Conn, owner unique.Handle[outputs.Owner], blocks int
 	u.answers++
 }
 
-// written ends a batch.
+// written is called when the output queue has been emptied.
 func (u *usage) written(c *Conn) {
 	if u.answers > 0 {
 		latency := c.now - c.readAt - u.oldest

@@ -3,13 +3,16 @@
 package transport
 
 import (
+	"encoding/binary"
+	"errors"
 	"net"
+	"os"
+	"runtime"
 	"sync"
 	"time"
 
 	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
-	"github.com/panjf2000/gnet/v2/pkg/queue"
 	"golang.org/x/sys/unix"
 )
 
@@ -24,30 +27,46 @@ type loop struct {
 	sockets map[int]*plain
 	ticker  *time.Timer
 	done    chan struct{}
-	mailFn  func(any) error
 	spare   []*plain
 
-	// Other goroutines leave mail, and trigger the poller once for all of it.
+	// Other goroutines leave mail, and signal an eventfd that the poller watches like
+	// any socket. The poller's own task queue will not do: it is run until it is empty,
+	// so busy disk workers could keep the loop from ever looking at its sockets.
+	eventFD   int
 	mu        sync.Mutex
 	woken     []*plain
 	ticked    bool
-	triggered bool
-	stopping  bool // no trigger may follow: the poller's descriptor is about to be another's
+	signalled bool
+	stopping  bool // no signal may follow: the eventfd's number is about to be another's
 }
 
 func (s *Server) startLoops() error {
 	for range s.Loops {
-		poller, err := netpoll.OpenPoller()
+		l, err := newLoop(s)
 		if err != nil {
 			return err
 		}
-		l := &loop{server: s, poller: poller, sockets: map[int]*plain{}, done: make(chan struct{})}
-		l.mailFn = l.readMail
-		l.ticker = time.AfterFunc(time.Hour, l.wakeAll)
 		s.loops = append(s.loops, l)
 		go l.run()
 	}
 	return nil
+}
+
+func newLoop(s *Server) (*loop, error) {
+	poller, err := netpoll.OpenPoller()
+	if err != nil {
+		return nil, err
+	}
+	eventFD, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	if err != nil {
+		return nil, errors.Join(err, poller.Close())
+	}
+	if err := poller.AddRead(&netpoll.PollAttachment{FD: eventFD}, true); err != nil {
+		return nil, errors.Join(err, poller.Close(), unix.Close(eventFD))
+	}
+	l := &loop{server: s, poller: poller, eventFD: eventFD, sockets: map[int]*plain{}, done: make(chan struct{})}
+	l.ticker = time.AfterFunc(time.Hour, l.wakeAll)
+	return l, nil
 }
 
 func (s *Server) stopLoops() {
@@ -59,7 +78,10 @@ func (s *Server) stopLoops() {
 
 func (l *loop) run() {
 	defer close(l.done)
-	_ = l.poller.Polling(l.ready)
+	nameThread()
+	if err := l.poller.Polling(l.ready); !errors.Is(err, gneterrors.ErrEngineShutdown) {
+		l.server.report("an event loop failed; its connections are closed, and new ones are served without it", err)
+	}
 	l.mu.Lock()
 	l.stopping = true
 	unread := l.woken
@@ -74,6 +96,18 @@ func (l *loop) run() {
 		l.finish(p, outcomeClose)
 	}
 	_ = l.poller.Close()
+	_ = unix.Close(l.eventFD)
+}
+
+// threadName is empty unless the linker sets it. Each loop then keeps to one thread
+// of that name, so that the kernel's figures for a thread are those of a loop.
+var threadName string
+
+func nameThread() {
+	if threadName != "" {
+		runtime.LockOSThread()
+		_ = os.WriteFile("/proc/thread-self/comm", []byte(threadName), 0)
+	}
 }
 
 // mail runs write under the lock, unless the loop has stopped.
@@ -84,8 +118,12 @@ func (l *loop) mail(write func()) bool {
 		return false
 	}
 	write()
-	if !l.triggered {
-		l.triggered = l.poller.Trigger(queue.HighPriority, l.mailFn, nil) == nil
+	if !l.signalled {
+		// Each write is an edge, so the counter is never read. It cannot reach its limit.
+		one := [8]byte{}
+		binary.NativeEndian.PutUint64(one[:], 1)
+		_, err := unix.Write(l.eventFD, one[:])
+		l.signalled = err == nil
 	}
 	return true
 }
@@ -109,14 +147,14 @@ func (l *loop) adopt(c *Conn, socket net.Conn) bool {
 	return true
 }
 
-func (l *loop) readMail(any) error {
+func (l *loop) readMail() error {
 	l.mu.Lock()
 	if l.stopping {
 		l.mu.Unlock()
 		return gneterrors.ErrEngineShutdown
 	}
 	woken, ticked := l.woken, l.ticked
-	l.woken, l.ticked, l.triggered = l.spare[:0], false, false
+	l.woken, l.ticked, l.signalled = l.spare[:0], false, false
 	l.mu.Unlock()
 	for _, p := range woken {
 		if !p.registered {
@@ -138,7 +176,8 @@ func (l *loop) register(p *plain) {
 		l.ticker.Reset(l.server.tick())
 	}
 	p.registered, l.sockets[p.FD] = true, p
-	if l.poller.AddReadWrite(&p.PollAttachment, true) != nil {
+	if err := l.poller.AddReadWrite(&p.PollAttachment, true); err != nil {
+		l.server.report("cannot watch a connection; closing it", err)
 		l.finish(p, outcomeClose)
 	}
 }
@@ -158,6 +197,9 @@ func (l *loop) tick() {
 }
 
 func (l *loop) ready(fd int, event netpoll.IOEvent, _ netpoll.IOFlags) error {
+	if fd == l.eventFD {
+		return l.readMail()
+	}
 	p := l.sockets[fd]
 	if p == nil {
 		return nil
@@ -175,8 +217,11 @@ func (l *loop) ready(fd int, event netpoll.IOEvent, _ netpoll.IOFlags) error {
 
 func (l *loop) finish(p *plain, outcome outcome) {
 	// A socket that yields before EAGAIN gets no new edge unless it is armed again.
-	if outcome == outcomeAgain && l.poller.ModReadWrite(&p.PollAttachment, true) != nil {
-		outcome = outcomeClose
+	if outcome == outcomeAgain {
+		if err := l.poller.ModReadWrite(&p.PollAttachment, true); err != nil {
+			l.server.report("cannot watch a connection; closing it", err)
+			outcome = outcomeClose
+		}
 	}
 	if outcome == outcomeClose {
 		delete(l.sockets, p.FD)

@@ -2,8 +2,6 @@ package transport
 
 import (
 	"crypto/cipher"
-	"errors"
-	"io"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
@@ -11,73 +9,132 @@ import (
 )
 
 const (
-	batchBytes   = 256 << 10 // of answers queued before they are written
-	crowdedBatch = 8 << 10
-	// gatherLimit is the largest block that is copied into the batch. Past it,
+	outputLimit        = 256 << 10 // bytes of answers that are queued before they are written
+	crowdedOutputLimit = 8 << 10
+	// gatherLimit is the largest block that is copied into the queue. Past it,
 	// sendfile costs less than the copy, though it takes a call of its own.
 	gatherLimit = 32 << 10
-	// warmBytes is how much of a segment is checked, or read ahead, at a time.
+	// warmBytes is how much of a file's extent is checked, or read ahead, at a time.
 	warmBytes = shuffle.PieceSize
 )
 
-// An output is the queue of answers: bytes, with file segments between them.
+// An output is the queue of answers that wait to be written.
 type output struct {
 	buf      *bufpool.Buffer
-	bytes    []byte // the start of buf
-	sent     int
-	segments []segment
-	next     int   // the first segment not yet sent
-	inFiles  int64 // bytes that were queued as segments
+	bytes    []byte    // the used start of buf
+	segments []segment // in the order of sending
+	next     int       // the first segment not yet sent
+	inFiles  int64     // bytes that were queued as extents of files
 	limit    int
 
+	group      Group // whose header is still to come, if any
+	groupIndex int   // of the segment that is kept for that header
+
 	cipher  cipher.Stream
-	sealed  int             // bytes before this need no encrypting
 	chunk   *bufpool.Buffer // holds copied
 	copied  []byte          // of the next segment, read and not yet written
 	warming bool            // a worker is reading ahead for the next segment
 }
 
+// A segment is an extent of a file or, if file is nil, of output.bytes.
 type segment struct {
-	after int // how many of the bytes go before it
-	file  *outputs.File
+	file *outputs.File
 	shuffle.Extent
-	warm int64 // how much of its start is known to be in memory
+	warm   int64 // how much of a file's extent is known to be in memory
+	sealed bool  // the bytes are encrypted already, or must not be
 }
 
-func (o *output) empty() bool { return o.sent == len(o.bytes) && o.next == len(o.segments) }
+// A Group is a run of answers that share one header, which is known only once the
+// run has ended.
+type Group interface {
+	// EndGroup calls Conn.WriteHeader, unless the run had no answer.
+	EndGroup(*Conn)
+}
+
+func (o *output) empty() bool { return o.next == len(o.segments) }
 func (o *output) room() bool  { return int64(len(o.bytes))+o.inFiles < int64(o.limit) }
 
-// start begins a batch in the empty queue.
+// start prepares the empty queue to be filled.
 func (o *output) start(crowded bool) {
 	o.bytes, o.segments = o.bytes[:0], o.segments[:0]
-	o.sent, o.next, o.sealed, o.inFiles, o.limit = 0, 0, 0, 0, batchBytes
+	o.next, o.inFiles, o.limit = 0, 0, outputLimit
 	if crowded {
-		o.limit = crowdedBatch
+		o.limit = crowdedOutputLimit
 	}
 }
 
-// extend queues n more bytes, for the caller to fill.
-func (o *output) extend(n int) []byte {
-	start := len(o.bytes)
-	if cap(o.bytes)-start < n {
-		o.move(max(start+n, 2*start, o.limit+2*gatherLimit))
+// space returns room for n more bytes, which commit then queues.
+func (o *output) space(n int) []byte {
+	used := len(o.bytes)
+	if cap(o.bytes)-used < n {
+		old := o.buf
+		o.buf = bufpool.Get(max(used+n, 2*used, o.limit+2*gatherLimit))
+		o.bytes = append(o.buf.B[:0], o.bytes...)
+		bufpool.Put(old)
 	}
-	o.bytes = o.bytes[:start+n]
-	return o.bytes[start:]
+	return o.bytes[used : used+n]
 }
 
-func (o *output) move(size int) {
-	old := o.buf
-	o.buf = bufpool.Get(size)
-	o.bytes = append(o.buf.B[:0], o.bytes...)
-	bufpool.Put(old)
+func (o *output) commit(n int) {
+	if n == 0 {
+		return
+	}
+	start := int64(len(o.bytes))
+	o.bytes = o.bytes[:len(o.bytes)+n]
+	if !o.empty() {
+		last := &o.segments[len(o.segments)-1]
+		if last.file == nil && !last.sealed && last.Length > 0 && last.Offset+last.Length == start {
+			last.Length += int64(n)
+			return
+		}
+	}
+	o.segments = append(o.segments, segment{Extent: shuffle.Extent{Offset: start, Length: int64(n)}})
 }
 
-// addSegment queues an extent whose first warmBytes are in memory.
-func (o *output) addSegment(f *outputs.File, e shuffle.Extent) {
+func (o *output) addBytes(b []byte) { o.commit(copy(o.space(len(b)), b)) }
+
+// addFile queues an extent whose first warmBytes are in memory.
+func (o *output) addFile(f *outputs.File, e shuffle.Extent) {
 	f.Retain()
-	o.segments = append(o.segments, segment{len(o.bytes), f, e, min(e.Length, warmBytes)})
+	o.segments = append(o.segments, segment{file: f, Extent: e, warm: min(e.Length, warmBytes)})
 	o.inFiles += e.Length
+}
+
+// BeginGroup puts one header before the answers that the Sender queues from now on.
+// The group ends at the next Write or BeginGroup, or when the queue is to be written.
+func (c *Conn) BeginGroup(g Group) {
+	c.endGroup()
+	o := &c.out
+	o.group, o.groupIndex = g, len(o.segments)
+	o.segments = append(o.segments, segment{})
+}
+
+// WriteHeader queues a copy of b before the answers of the group that is ending.
+func (c *Conn) WriteHeader(b []byte) {
+	o := &c.out
+	copy(o.space(len(b)), b)
+	o.segments[o.groupIndex].Extent = shuffle.Extent{Offset: int64(len(o.bytes)), Length: int64(len(b))}
+	o.bytes = o.bytes[:len(o.bytes)+len(b)]
+}
+
+func (c *Conn) endGroup() {
+	o := &c.out
+	if o.group == nil {
+		return
+	}
+	o.group.EndGroup(c)
+	o.group = nil
+	if o.segments[o.groupIndex].Length == 0 {
+		o.segments = o.segments[:o.groupIndex]
+	}
+}
+
+// encrypt passes all that is queued from now on through a cipher.
+func (o *output) encrypt(stream cipher.Stream) {
+	o.cipher = stream
+	for i := range o.segments {
+		o.segments[i].sealed = true
+	}
 }
 
 // shrink returns the memory that is held until the next turn.
@@ -86,152 +143,36 @@ func (o *output) shrink() int {
 		o.release()
 		return 0
 	}
-	if left := len(o.bytes) - o.sent; bufpool.Cap(left) < cap(o.bytes)/2 {
-		for i := o.next; i < len(o.segments); i++ {
-			o.segments[i].after -= o.sent
+	unsent, left := o.segments[o.next:], 0
+	for _, s := range unsent {
+		if s.file == nil {
+			left += int(s.Length)
 		}
-		o.bytes, o.sealed, o.sent = o.bytes[o.sent:], max(o.sealed-o.sent, 0), 0
-		o.move(left)
+	}
+	if bufpool.Cap(left) < cap(o.bytes)/2 {
+		smaller := bufpool.Get(left)
+		kept := smaller.B[:0]
+		for i := range unsent {
+			if s := &unsent[i]; s.file == nil {
+				kept = append(kept, o.bytes[s.Offset:s.Offset+s.Length]...)
+				s.Offset = int64(len(kept)) - s.Length
+			}
+		}
+		bufpool.Put(o.buf)
+		o.buf, o.bytes = smaller, kept
 	}
 	return cap(o.bytes) + cap(o.copied)
 }
 
 func (o *output) release() {
 	for _, s := range o.segments[o.next:] {
-		s.file.Release()
+		if s.file != nil {
+			s.file.Release()
+		}
 	}
 	clear(o.segments)
 	bufpool.Put(o.buf)
 	bufpool.Put(o.chunk)
 	o.buf, o.bytes, o.chunk, o.copied, o.segments = nil, nil, nil, nil, o.segments[:0]
-	o.sent, o.next, o.sealed, o.inFiles = 0, 0, 0, 0
-}
-
-// flush writes until the queue is empty or limit bytes have gone.
-func (c *Conn) flush(limit int) (total int, err error) {
-	o := &c.out
-	for err == nil && total < limit && !o.empty() {
-		var n int
-		switch {
-		case o.next == len(o.segments):
-			n, err = c.writeBytes(len(o.bytes))
-		case o.sent < o.segments[o.next].after:
-			n, err = c.writeBytes(o.segments[o.next].after)
-		default:
-			n, err = c.writeSegment(&o.segments[o.next])
-		}
-		total += n
-	}
-	if total > 0 {
-		c.now = c.server.Cache.Now()
-		c.moved = c.now
-	}
-	if o.empty() {
-		c.usage.written(c)
-	}
-	return total, err
-}
-
-func (c *Conn) writeBytes(end int) (int, error) {
-	o := &c.out
-	if o.cipher != nil && o.sealed < end {
-		o.cipher.XORKeyStream(o.bytes[o.sealed:end], o.bytes[o.sealed:end])
-		o.sealed = end
-	}
-	n, err := c.socket.write(o.bytes[o.sent:end], o.next < len(o.segments))
-	o.sent += n
-	return n, err
-}
-
-func (c *Conn) writeSegment(s *segment) (n int, err error) {
-	o := &c.out
-	if s.warm == 0 {
-		ahead := shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}
-		if o.warming || !s.file.Resident(ahead) {
-			c.warmAhead(s)
-			return 0, errWouldBlock
-		}
-		s.warm = ahead.Length
-	}
-	path := PathCopy
-	if c.copying {
-		n, err = c.copySegment(s)
-	} else if n, path, err = c.socket.sendFile(s.file, shuffle.Extent{Offset: s.Offset, Length: s.warm}); errors.Is(err, errors.ErrUnsupported) {
-		c.copying, err = true, nil
-	} else if errors.Is(err, io.EOF) || diskFault(err) {
-		err = s.file.Failure(err)
-		c.Report(err) // the header has gone, so closing is the only answer
-	}
-	c.usage.bytes[path] += int64(n)
-	c.usage.segmentPath = path
-	s.Offset, s.Length, s.warm = s.Offset+int64(n), s.Length-int64(n), s.warm-int64(n)
-	if s.Length == 0 {
-		s.file.Release()
-		s.file = nil
-		o.next++
-	}
-	return n, err
-}
-
-func (c *Conn) copySegment(s *segment) (int, error) {
-	o := &c.out
-	if len(o.copied) == 0 {
-		o.chunk = bufpool.Get(int(min(s.warm, int64(o.limit))))
-		o.copied = o.chunk.B
-		if err := s.file.ReadFull(o.copied, s.Offset); err != nil {
-			c.Report(err)
-			return 0, err
-		}
-		if o.cipher != nil {
-			o.cipher.XORKeyStream(o.copied, o.copied)
-		}
-	}
-	n, err := c.socket.write(o.copied, false)
-	if o.copied = o.copied[n:]; len(o.copied) == 0 {
-		bufpool.Put(o.chunk)
-		o.chunk, o.copied = nil, nil
-	}
-	return n, err
-}
-
-// A warming reads the next part of a long segment on a worker.
-type warming struct {
-	conn   *Conn
-	file   *outputs.File
-	extent shuffle.Extent
-	left   int64 // in the segment
-	err    error
-}
-
-func (c *Conn) warmAhead(s *segment) {
-	if !c.out.warming {
-		c.out.warming = true
-		s.file.Retain()
-		w := &warming{conn: c, file: s.file, extent: shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}, left: s.Length}
-		c.server.disk(s.file.Disk()).add(w)
-	}
-}
-
-func (w *warming) begin() {
-	w.file.Prefetch(w.extent)
-	w.file.Prefetch(shuffle.Extent{Offset: w.extent.Offset + w.extent.Length, Length: min(w.left-w.extent.Length, 2*warmBytes)})
-}
-
-func (w *warming) finish() {
-	w.err = w.file.Warm(w.extent)
-	w.conn.post(w)
-}
-
-func (w *warming) discard() { w.file.Release() }
-
-func (w *warming) deliver() {
-	defer w.discard()
-	c := w.conn
-	c.out.warming = false
-	if w.err != nil {
-		c.Abort(w.err)
-		c.out.release()
-		return
-	}
-	c.out.segments[c.out.next].warm = w.extent.Length
+	o.next, o.inFiles = 0, 0
 }

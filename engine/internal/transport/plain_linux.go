@@ -44,10 +44,17 @@ func duplicate(socket net.Conn) (fd int, ok bool) {
 	return fd, err == nil && dupErr == nil
 }
 
-// transfer calls recvfrom or sendto, which never wait, without telling the scheduler.
-func (p *plain) transfer(call uintptr, b []byte, flags uintptr, ready *bool) (int, error) {
+// transfer calls recvmsg or sendmsg, which never wait, without telling Go's scheduler.
+func (p *plain) transfer(call uintptr, buffers [][]byte, flags uintptr, ready *bool) (int, error) {
+	var vectors [maxVectors]unix.Iovec
+	for i, b := range buffers {
+		vectors[i].Base = unsafe.SliceData(b)
+		vectors[i].SetLen(len(b))
+	}
+	message := unix.Msghdr{Iov: &vectors[0]}
+	message.SetIovlen(len(buffers))
 	for *ready {
-		n, _, errno := unix.RawSyscall6(call, uintptr(p.FD), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), flags, 0, 0)
+		n, _, errno := unix.RawSyscall(call, uintptr(p.FD), uintptr(unsafe.Pointer(&message)), flags)
 		switch errno {
 		case 0:
 			return int(n), nil
@@ -62,7 +69,7 @@ func (p *plain) transfer(call uintptr, b []byte, flags uintptr, ready *bool) (in
 }
 
 func (p *plain) read(b []byte) (int, error) {
-	n, err := p.transfer(unix.SYS_RECVFROM, b, 0, &p.readable)
+	n, err := p.transfer(unix.SYS_RECVMSG, [][]byte{b}, 0, &p.readable)
 	if err == nil && n == 0 {
 		return 0, io.EOF
 	}
@@ -71,12 +78,12 @@ func (p *plain) read(b []byte) (int, error) {
 	return n, err
 }
 
-func (p *plain) write(b []byte, more bool) (int, error) {
+func (p *plain) write(buffers [][]byte, more bool) (int, error) {
 	flags := uintptr(unix.MSG_NOSIGNAL)
 	if more {
 		flags |= unix.MSG_MORE
 	}
-	return p.transfer(unix.SYS_SENDTO, b, flags, &p.writable)
+	return p.transfer(unix.SYS_SENDMSG, buffers, flags, &p.writable)
 }
 
 func (p *plain) sendFile(f *outputs.File, e shuffle.Extent) (n int, path Path, err error) {

@@ -63,9 +63,11 @@ func (p *portable) run() {
 			}
 		}
 		p.waited = false
-		if outcome := c.turn(); outcome == outcomeClose {
+		outcome := c.turn()
+		if outcome == outcomeClose {
 			return
-		} else if outcome == outcomeWait && !p.waited {
+		}
+		if outcome == outcomeWait && !p.waited {
 			select {
 			case <-p.woken:
 			case <-time.After(time.Until(p.nextTick)):
@@ -157,7 +159,7 @@ func (p *portable) wake() {
 	}
 }
 
-func (p *portable) write(b []byte, _ bool) (int, error) {
+func (p *portable) write(buffers [][]byte, _ bool) (int, error) {
 	c, timeout := p.c, p.c.server.IdleTimeout
 	if !c.trusted {
 		timeout = c.server.HandshakeTimeout
@@ -167,7 +169,19 @@ func (p *portable) write(b []byte, _ bool) (int, error) {
 	p.writing.Store(true)
 	p.stalled.Reset(crowdedTimeout)
 	defer func() { p.writing.Store(false); p.stalled.Stop() }()
-	return p.conn.Write(b[:min(len(b), 2*batchBytes)])
+	// The deadline is for one write, so a write must be short enough for a slow peer.
+	const longest = 2 * outputLimit
+	if len(buffers[0]) > longest {
+		return p.conn.Write(buffers[0][:longest])
+	}
+	count, total := 0, 0
+	for count < len(buffers) && total+len(buffers[count]) <= longest {
+		total += len(buffers[count])
+		count++
+	}
+	some := net.Buffers(buffers[:count])
+	n, err := some.WriteTo(p.conn)
+	return int(n), err
 }
 
 // checkStall ends a write that has waited for long, once the server is crowded.

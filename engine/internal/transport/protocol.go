@@ -3,7 +3,7 @@
 //
 // A connection's work happens in turns, on one goroutine at a time: an event
 // loop's for a plain socket, or its own for any other net.Conn. A turn writes
-// what is queued, lets the Session consume input until the queue has a batch,
+// what is queued, lets the Session consume input until the queue is full,
 // and reads only when there is nothing else to do. Input that was not consumed
 // is the only queue of requests, so a peer that stops reading stops being read.
 package transport

@@ -1,8 +1,6 @@
 package transport
 
 import (
-	"context"
-	"os"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/outputs"
@@ -10,118 +8,125 @@ import (
 )
 
 // A Handler is a protocol's part in answering a request R for some bytes of one
-// output. Open and Locate may run on any goroutine, so they must read nothing
-// that the session changes; the others run in turns.
+// output. Locate may run on any goroutine, so it must read nothing that the session
+// changes; the others run in turns.
 type Handler[R any] interface {
-	// Disk names the disk that Open will go to. It must not block.
-	Disk(r *R) string
-	// Open opens an output that is not in the cache. It may block.
-	Open(ctx context.Context, r *R) (*os.File, *shuffle.Index, error)
+	// Opener returns what reads the output from its disk. It must keep no reference to r.
+	Opener(r *R) outputs.Opener
 	// Locate returns the bytes to send. It may note things in r, and may be
 	// called more than once.
 	Locate(r *R, t *outputs.Table) (shuffle.Extent, error)
-	// Header appends what goes before the bytes, and says how many blocks to count.
-	Header(b []byte, r *R, t *outputs.Table, e shuffle.Extent) (header []byte, blocks int)
+	// Header appends what goes just before the bytes. It may begin a Group instead.
+	// If the bytes then turn out not to be in memory, the header is discarded.
+	Header(b []byte, r *R, t *outputs.Table, e shuffle.Extent) []byte
+	// Queued is told that the answer will be sent, and returns how many blocks it ends.
+	Queued(r *R) (blocks int)
 	// Fail answers instead, with Conn.Write or Conn.Abort. ErrBusy means a stuck
 	// disk or a shortage. It must not call Send.
 	Fail(r *R, err error)
 }
 
+// A Check examines a request's bytes on a worker before they are sent.
+type Check[R any] func(*R, *outputs.File, *outputs.Table) error
+
 // A Sender answers a connection's requests for file bytes: at once if they are
 // in memory, and else when a worker has read them, so in any order. Each request
-// ends in one Header that is sent or one Fail, unless the connection closes. A
-// protocol that needs order sends one at a time, when Pending is 0.
+// ends in one call of Queued or Fail, unless the connection closes. A protocol that
+// needs order sends one at a time, when Pending is 0.
 type Sender[R any] struct {
-	conn     *Conn
-	handler  Handler[R]
-	patience time.Duration
-	current  R      // here, so that handing it to the Handler does not allocate
-	header   []byte // scratch
-	cold[R]
+	conn    *Conn
+	handler Handler[R]
+	backlog backlog[R]
+
+	// Scratch space, so that a request that is answered at once allocates nothing.
+	current R
+	table   outputs.Table
+	header  []byte
 }
 
-// sender is a Sender of any kind of request.
-type sender interface {
-	Pending() int
+// diskWaits is the backlog of a Sender of any kind of request.
+type diskWaits interface {
+	pending() int
 	room() bool
 	resume() bool
-	submit()
 	expire() bool
 	close()
 }
 
-// NewSender makes the connection's one Sender. A request that has waited for
-// its disk for longer than patience fails with ErrBusy.
+// NewSender makes the connection's one Sender. A request fails with ErrBusy if its
+// disk makes no progress for longer than patience.
 func NewSender[R any](c *Conn, handler Handler[R], patience time.Duration) *Sender[R] {
-	s := &Sender[R]{conn: c, handler: handler, patience: patience}
-	c.sender = s
+	s := &Sender[R]{conn: c, handler: handler}
+	s.backlog = backlog[R]{sender: s, patience: patience}
+	c.backlog = &s.backlog
 	return s
 }
+
+// Pending returns how many requests are not yet answered.
+func (s *Sender[R]) Pending() int { return s.backlog.pending() }
 
 // Send answers r from the wanted output. Call it only while there is Room.
 func (s *Sender[R]) Send(want *outputs.Want, r R) {
 	s.current = r
 	if !s.sendNow(want, &s.current) {
-		s.postpone(want, r, nil)
+		s.backlog.add(want, r, nil)
 	}
 }
 
 // SendChecked is Send, but a worker first calls check, which may block. Its
 // error goes to Fail.
-func (s *Sender[R]) SendChecked(want *outputs.Want, r R, check func(*R, *outputs.File, shuffle.Extent) error) {
-	s.postpone(want, r, check)
+func (s *Sender[R]) SendChecked(want *outputs.Want, r R, check Check[R]) {
+	s.backlog.add(want, r, check)
 }
 
 // sendNow answers r if that takes no wait for a disk.
 func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
-	f := s.conn.server.Cache.Get(want, s.conn.now)
+	f := s.conn.server.Cache.Get(want, s.conn.now, &s.table)
 	if f == nil {
 		return false
 	}
-	extent, err := s.handler.Locate(r, f.Table)
-	sent := err != nil || s.emit(want, r, f, extent, false)
-	f.Release()
+	defer f.Release()
+	extent, err := s.handler.Locate(r, &s.table)
 	if err != nil {
 		s.handler.Fail(r, err)
+		return true
 	}
-	return sent
+	return s.queue(want, r, f, &s.table, extent, false)
 }
 
-// emit queues an answer, unless its bytes are neither warm nor found in memory.
-func (s *Sender[R]) emit(want *outputs.Want, r *R, f *outputs.File, e shuffle.Extent, warm bool) bool {
+// queue adds an answer to the output, and reports whether it could. It cannot if the
+// bytes are not in memory, unless mayWait is set.
+func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.Table, e shuffle.Extent, mayWait bool) bool {
 	c := s.conn
 	gather, path := e.Length <= gatherLimit, PathGather
 	if c.copying {
 		gather, path = e.Length <= int64(c.out.limit)/2, PathCopy
 	}
-	if !gather && !warm && !f.Resident(shuffle.Extent{Offset: e.Offset, Length: min(e.Length, warmBytes)}) {
+	if !gather && !mayWait && !f.Resident(shuffle.Extent{Offset: e.Offset, Length: min(e.Length, warmBytes)}) {
 		return false
 	}
-	var blocks int
-	s.header, blocks = s.handler.Header(s.header[:0], r, f.Table, e)
+	header := s.handler.Header(s.header[:0], r, t, e)
+	if cap(header) <= smallRead {
+		s.header = header
+	}
 	if gather {
-		mark := len(c.out.bytes)
-		answer := c.out.extend(len(s.header) + int(e.Length))
-		body := answer[copy(answer, s.header):]
-		if !warm && len(body) > 0 && !f.ReadNearby(body, e.Offset) {
-			c.out.bytes = c.out.bytes[:mark]
+		answer := c.out.space(len(header) + int(e.Length))
+		body := answer[copy(answer, header):]
+		if !mayWait && !f.ReadNearby(body, e.Offset) {
 			return false
 		}
-		if warm {
+		if mayWait {
 			if err := f.ReadFull(body, e.Offset); err != nil {
-				c.out.bytes = c.out.bytes[:mark]
 				s.handler.Fail(r, err)
 				return true
 			}
 		}
+		c.out.commit(len(answer))
 		c.usage.bytes[path] += e.Length
 	} else {
-		c.Write(s.header)
-		c.out.addSegment(f, e)
+		c.out.addBytes(header)
+		c.out.addFile(f, e)
 	}
-	if cap(s.header) > smallRead {
-		s.header = nil
-	}
-	c.usage.answered(c, want.Key.Owner, blocks, e.Length, gather)
+	c.usage.answered(c, want.Key.Owner, s.handler.Queued(r), e.Length, gather)
 	return true
 }

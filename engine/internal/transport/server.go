@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -20,7 +21,7 @@ type Config struct {
 	Cache            *outputs.Cache
 	TLS              *tls.Config
 	Loops            int // 0 runs every connection on a goroutine of its own
-	DiskWorkers      int
+	Disks            *disk.Scheduler
 	MaxConnections   int
 	MaxQueuedBytes   int64
 	IdleTimeout      time.Duration
@@ -28,10 +29,8 @@ type Config struct {
 	Logger           *slog.Logger
 }
 
-const (
-	maxRefusing = 256             // connections past the limit that are being told so
-	closeWait   = 5 * time.Second // for disk operations that will not end
-)
+// maxRefusing is how many connections past the limit can be being told so.
+const maxRefusing = 256
 
 // A Server runs protocols on the connections of one listener.
 type Server struct {
@@ -45,21 +44,17 @@ type Server struct {
 	drain    context.CancelFunc
 	accepted chan struct{} // closed when the acceptor has returned
 	live     sync.WaitGroup
-	tasks    sync.WaitGroup // disk workers and calls
+	tasks    sync.WaitGroup // disk jobs and calls
 	loops    []*loop
 	calls    atomic.Int64
 	draining atomic.Bool
 	closing  sync.Once
 	closeErr error
-
-	mu     sync.Mutex
-	disks  map[string]*disk
-	warned time.Duration // moves on by a second with each warning
 }
 
 // Start serves the listener, which it closes when it stops.
 func Start(listener net.Listener, config Config) (*Server, error) {
-	s := &Server{Config: config, listener: listener, accepted: make(chan struct{}), disks: map[string]*disk{}, warned: -time.Hour}
+	s := &Server{Config: config, listener: listener, accepted: make(chan struct{})}
 	s.Counters.init(config.Protocols)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.open, s.drain = context.WithCancel(s.life)
@@ -88,7 +83,7 @@ func (s *Server) accept() {
 		// Most likely there is no descriptor to be had. Clients wait in the backlog.
 		s.Cache.Shed()
 		s.Count(shuffle.ErrBusy)
-		s.warn("cannot accept a connection", "error", err)
+		s.Logger.Warn("cannot accept a connection", "error", err)
 		pause = min(2*pause+time.Millisecond, 100*time.Millisecond)
 		select {
 		case <-time.After(pause):
@@ -102,7 +97,7 @@ func (s *Server) admit(socket net.Conn, n int) {
 	over := int(s.Connections.Load()) - s.MaxConnections
 	if over >= 0 {
 		s.Refused.Add(1)
-		s.warn("refusing a connection over the limit", "peer", socket.RemoteAddr(), "limit", s.MaxConnections)
+		s.Logger.Warn("refusing a connection over the limit", "peer", socket.RemoteAddr(), "limit", s.MaxConnections)
 	}
 	if over >= maxRefusing {
 		_ = socket.Close()
@@ -117,20 +112,15 @@ func (s *Server) admit(socket net.Conn, n int) {
 	}
 }
 
-// warn logs, unless there have been too many warnings of late.
-func (s *Server) warn(message string, args ...any) {
-	const burst, interval = 10, time.Second
-	now := s.Cache.Now()
-	s.mu.Lock()
-	due := max(s.warned, now-burst*interval) + interval
-	allowed := due <= now
-	if allowed {
-		s.warned = due
-	}
-	s.mu.Unlock()
-	if allowed {
-		s.Logger.Warn(message, args...)
-	}
+// queue returns a new queue for an app's jobs on a disk, which Close waits for.
+func (s *Server) queue(diskName, app string) *disk.Queue {
+	return s.Disks.Queue(diskName, app, &s.tasks)
+}
+
+// report counts and logs a failure of the server itself.
+func (s *Server) report(message string, err error) {
+	s.Count(shuffle.ErrInternal)
+	s.Logger.Error(message, "error", err)
 }
 
 // crowded reports whether connections hold more memory than they should. Each
@@ -166,8 +156,13 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	for _, l := range s.loops {
 		l.wakeAll()
 	}
+	closed := make(chan struct{})
+	go func() {
+		s.live.Wait()
+		close(closed)
+	}()
 	select {
-	case <-done(s.live.Wait):
+	case <-closed:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -179,17 +174,15 @@ func (s *Server) Close() error {
 	s.closing.Do(func() {
 		s.stopAccepting()
 		s.end()
-		select {
-		case <-done(func() { s.stopLoops(); s.live.Wait(); s.tasks.Wait(); s.Cache.Close() }):
-		case <-time.After(closeWait):
-			s.closeErr = shuffle.ErrIO.Errorf("a disk operation or a call did not end within %v of closing", closeWait)
+		ended := disk.Await(func() {
+			s.stopLoops()
+			s.live.Wait()
+			s.tasks.Wait()
+			s.Cache.Close()
+		})
+		if !ended {
+			s.closeErr = shuffle.ErrIO.Errorf("a disk operation or a call did not end within %v of closing", disk.CloseWait)
 		}
 	})
 	return s.closeErr
-}
-
-func done(wait func()) <-chan struct{} {
-	c := make(chan struct{})
-	go func() { wait(); close(c) }()
-	return c
 }

@@ -92,21 +92,19 @@ func (c *Conn) receive() {
 	clear(c.received)
 }
 
-// produce fills the empty queue with a batch of answers.
+// produce fills the empty queue with answers.
 func (c *Conn) produce() {
 	c.out.start(c.server.crowded())
 	if c.unsent.Load() != 0 {
 		c.unsent.Store(0)
 	}
-	c.in.progressed = c.sender != nil && c.sender.resume()
+	c.in.progressed = c.backlog != nil && c.backlog.resume()
 	if c.session == nil && (len(c.in.bytes) == 0 || !c.choose(c.in.bytes[0])) {
 		return
 	}
 	used, need, err := c.session.Consume(c.in.bytes)
 	c.in.advance(used, need)
-	if c.sender != nil {
-		c.sender.submit()
-	}
+	c.endGroup()
 	if err == nil {
 		err = c.CheckNeed(need)
 	}
@@ -136,8 +134,8 @@ func (c *Conn) choose(first byte) bool {
 // waiting counts the requests that are with workers.
 func (c *Conn) waiting() int {
 	n := c.calls
-	if c.sender != nil {
-		n += c.sender.Pending()
+	if c.backlog != nil {
+		n += c.backlog.pending()
 	}
 	if c.out.warming {
 		n++
@@ -180,7 +178,7 @@ func (c *Conn) tick(now time.Duration) outcome {
 		err = shuffle.ErrUnavailable.Errorf("the peer fell silent within a message")
 	case c.waiting() == 0 && silent > s.IdleTimeout:
 		return outcomeClose
-	case c.sender != nil && c.sender.expire() || c.yielded || s.draining.Load():
+	case c.backlog != nil && c.backlog.expire() || c.yielded || s.draining.Load():
 		return outcomeAgain
 	default:
 		return outcomeWait
@@ -197,8 +195,8 @@ func (c *Conn) settle() { c.account(c.in.shrink() + c.out.shrink()) }
 func (c *Conn) account(buffers int) {
 	c.usage.flush(c)
 	held := int64(buffers + c.callBytes)
-	if c.sender != nil {
-		held += int64(c.sender.Pending()) * jobCost
+	if c.backlog != nil {
+		held += int64(c.backlog.pending()) * pendingCost
 	}
 	if held != c.charged {
 		c.server.Queued.Add(held - c.charged)

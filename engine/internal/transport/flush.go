@@ -1,0 +1,166 @@
+package transport
+
+import (
+	"errors"
+	"io"
+
+	"github.com/sluice-shuffle/sluice/internal/bufpool"
+	"github.com/sluice-shuffle/sluice/internal/outputs"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// maxVectors is the most segments that go into one write.
+const maxVectors = 16
+
+// flush writes until the queue is empty or limit bytes have gone.
+func (c *Conn) flush(limit int) (total int, err error) {
+	o := &c.out
+	for err == nil && total < limit && !o.empty() {
+		var n int
+		if s := &o.segments[o.next]; s.file == nil {
+			n, err = c.writeMemory()
+		} else {
+			n, err = c.writeFile(s)
+		}
+		total += n
+	}
+	if total > 0 {
+		c.now = c.server.Cache.Now()
+		c.moved = c.now
+	}
+	if o.empty() {
+		c.usage.written(c)
+	}
+	return total, err
+}
+
+// writeMemory writes the segments up to the next one of a file, in one call.
+func (c *Conn) writeMemory() (int, error) {
+	o, vectors := &c.out, c.vectors[:0]
+	for i := o.next; i < len(o.segments) && o.segments[i].file == nil && len(vectors) < maxVectors; i++ {
+		s := &o.segments[i]
+		b := o.bytes[s.Offset : s.Offset+s.Length]
+		if o.cipher != nil && !s.sealed {
+			o.cipher.XORKeyStream(b, b)
+			s.sealed = true
+		}
+		vectors = append(vectors, b)
+	}
+	n, err := c.socket.write(vectors, o.next+len(vectors) < len(o.segments))
+	clear(vectors)
+	c.vectors = vectors
+	for left := int64(n); left > 0; {
+		s := &o.segments[o.next]
+		sent := min(left, s.Length)
+		s.Offset += sent
+		s.Length -= sent
+		left -= sent
+		if s.Length == 0 {
+			o.next++
+		}
+	}
+	return n, err
+}
+
+// writeFile sends some of a file's extent, by the fastest way that works.
+func (c *Conn) writeFile(s *segment) (n int, err error) {
+	o := &c.out
+	if s.warm == 0 {
+		ahead := shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}
+		if o.warming || !s.file.Resident(ahead) {
+			return 0, c.warm(s)
+		}
+		s.warm = ahead.Length
+	}
+	path := PathCopy
+	if c.copying {
+		n, err = c.copyFile(s)
+	} else {
+		n, path, err = c.socket.sendFile(s.file, shuffle.Extent{Offset: s.Offset, Length: s.warm})
+		switch {
+		case err == nil:
+		case errors.Is(err, errors.ErrUnsupported):
+			c.copying, err = true, nil
+		case errors.Is(err, io.EOF) || diskFault(err):
+			err = s.file.Failure(err)
+			c.Report(err) // the header has gone, so closing is the only answer
+		}
+	}
+	c.usage.bytes[path] += int64(n)
+	c.usage.segmentPath = path
+	s.Offset += int64(n)
+	s.Length -= int64(n)
+	s.warm -= int64(n)
+	if s.Length == 0 {
+		s.file.Release()
+		s.file = nil
+		o.next++
+	}
+	return n, err
+}
+
+func (c *Conn) copyFile(s *segment) (int, error) {
+	o := &c.out
+	if len(o.copied) == 0 {
+		o.chunk = bufpool.Get(int(min(s.warm, int64(o.limit))))
+		o.copied = o.chunk.B
+		if err := s.file.ReadFull(o.copied, s.Offset); err != nil {
+			c.Report(err)
+			return 0, err
+		}
+		if o.cipher != nil {
+			o.cipher.XORKeyStream(o.copied, o.copied)
+		}
+	}
+	n, err := c.socket.write([][]byte{o.copied}, false)
+	o.copied = o.copied[n:]
+	if len(o.copied) == 0 {
+		bufpool.Put(o.chunk)
+		o.chunk, o.copied = nil, nil
+	}
+	return n, err
+}
+
+// A warming is a worker's read of the next part of a long extent.
+type warming struct {
+	conn   *Conn
+	file   *outputs.File
+	extent shuffle.Extent
+	err    error
+}
+
+// warm has a worker read the next part of s, and returns errWouldBlock.
+func (c *Conn) warm(s *segment) error {
+	if c.out.warming {
+		return errWouldBlock
+	}
+	w := &warming{conn: c, file: s.file, extent: shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}}
+	following := shuffle.Extent{Offset: s.Offset + w.extent.Length, Length: min(s.Length-w.extent.Length, warmBytes)}
+	s.file.Retain()
+	_, err := c.server.queue(s.file.Disk(), s.file.App()).Submit(func() {
+		w.err = w.file.Warm(w.extent, false)
+		w.file.Prefetch(following) // so that the disk works while this part is sent
+		c.post(w)
+	}, c.server.IdleTimeout)
+	if err != nil {
+		w.discard()
+		c.Report(err)
+		return err
+	}
+	c.out.warming = true
+	return errWouldBlock
+}
+
+func (w *warming) discard() { w.file.Release() }
+
+func (w *warming) deliver() {
+	defer w.discard()
+	c := w.conn
+	c.out.warming = false
+	if w.err != nil {
+		c.Abort(w.err)
+		c.out.release()
+		return
+	}
+	c.out.segments[c.out.next].warm = w.extent.Length
+}

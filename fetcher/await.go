@@ -1,0 +1,134 @@
+package fetcher
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// This file is the loop that drives a read's planner. It runs on the consumer's
+// goroutine, with Read.mu held.
+
+// await puts the piece that take yields in r.piece, as soon as there is one.
+func (r *Read) await(ctx context.Context, take func(*plan.Planner, *plan.Piece) bool) error {
+	r.calls++
+	for {
+		if err := r.update(); err != nil {
+			return err
+		}
+		if take(r.planner, &r.piece) {
+			if r.planner.Due() {
+				r.schedule(false)
+			}
+			return nil
+		}
+		short := r.schedule(true)
+		var err error
+		switch {
+		case r.planner.Err() != nil: // update ends the read
+		case r.planner.Done():
+			r.finish(io.EOF)
+			return io.EOF
+		case take(r.planner, &r.piece): // it was behind blocks that turned out to be empty
+			return nil
+		case short == 0 || r.planner.InFlight():
+			err = r.wait(ctx)
+		case r.canWaitFor(short):
+			r.account.giveBack(0) // so that those who wait do not hold each other up
+			err = r.draw(ctx, max(short, min(shuffle.PieceSize, r.account.limit-r.account.held)))
+		default:
+			err = r.errNoRoom(short)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// update passes the batches that have come to the planner, and the losses that it
+// finds to the callbacks. It ends the read if that cannot go on.
+func (r *Read) update() error {
+	r.collect()
+	if losses := r.planner.TakeLosses(); len(losses) > 0 {
+		r.callbacks = append(r.callbacks, func() { r.options.reportLost(losses) })
+	}
+	if err := r.planner.Err(); err != nil {
+		r.finish(err)
+	}
+	return r.err
+}
+
+func (r *Read) collect() {
+	if !r.inbox.hasMail.Load() {
+		return
+	}
+	if r.fetcher.life.Err() != nil { // whatever has failed, that is why
+		r.planner.Abort(errClosed)
+		return
+	}
+	now := r.now()
+	for _, b := range r.inbox.take() {
+		r.planner.Return(b, now)
+	}
+}
+
+// now returns the time on the planner's clock, which is never zero.
+func (r *Read) now() time.Duration { return time.Since(r.metrics.Started) + 1 }
+
+// schedule sends what the planner has to send, and returns what it is short of.
+func (r *Read) schedule(blocked bool) (short int64) {
+	r.account.giveBack(r.floor()) // which lets in those who wait for the budget
+	batches, short := r.planner.Schedule(r.now(), blocked)
+	for _, b := range batches {
+		r.suppliers.fetch(b)
+	}
+	r.follower.locateIfDue()
+	return short
+}
+
+// wait blocks until something may have changed.
+func (r *Read) wait(ctx context.Context) error {
+	var timeout <-chan time.Time
+	at, ok := r.planner.Deadline()
+	pause := at - r.now()
+	if watchIn, due := r.follower.watchIfSlow(r.unattributedWait); due && (!ok || watchIn < pause) {
+		pause, ok = watchIn, true
+	}
+	if ok {
+		timer := time.NewTimer(pause)
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	err := r.blocked(func() error {
+		select {
+		case <-r.inbox.woken:
+		case <-timeout:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		return nil
+	})
+	if r.err != nil {
+		return r.err
+	}
+	return err
+}
+
+// blocked runs wait without the lock, and counts the time as fetch wait.
+func (r *Read) blocked(wait func() error) error {
+	start := time.Now()
+	r.waiting = true
+	r.unlock()
+	err := wait()
+	r.mu.Lock()
+	r.waiting = false
+	if r.err == nil {
+		waited := time.Since(start)
+		r.metrics.FetchWait += waited
+		r.unattributedWait += waited
+	}
+	return err
+}

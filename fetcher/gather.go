@@ -1,0 +1,124 @@
+package fetcher
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/budget"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// gather brings the rest of the block in hand, in one buffer.
+func (b *Block) gather(ctx context.Context) error {
+	r := b.read
+	if r == nil {
+		return errLeft
+	}
+	if b.left == 0 {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.unlock()
+	if r.err != nil {
+		return r.err
+	}
+	whole := b.data // has the room already, if an earlier call failed halfway
+	if size := int64(len(b.data)) + b.left; int64(cap(whole)) < size {
+		if err := b.reserve(ctx, size); err != nil {
+			return err
+		}
+		whole = append(make([]byte, 0, size), b.data...)
+	}
+	defer func() { b.data = whole }() // after a failure too, so that no byte is skipped
+	for b.left > 0 {
+		if err := b.nextPiece(ctx); err != nil {
+			return err
+		}
+		whole = append(whole, b.data...)
+	}
+	r.planner.LeavePiece()
+	return nil
+}
+
+// reserve charges size bytes for gathering the block, once that leaves room for its
+// pieces to arrive in.
+func (b *Block) reserve(ctx context.Context, size int64) error {
+	r := b.read
+	a := &r.account
+	if size+shuffle.PieceSize > a.limit {
+		return shuffle.ErrLimit.Errorf("block %v has %d bytes, too many to hold in a budget of %d; read it in pieces", b.id, size, a.limit)
+	}
+	a.Free(b.gathered) // an earlier buffer was read to its end
+	b.gathered = 0
+	for deadline := time.Now().Add(r.fetcher.options.Timeout); ; {
+		if err := r.update(); err != nil {
+			return err
+		}
+		// The next piece takes the place of the one in hand.
+		forPiece := max(shuffle.PieceSize-r.planner.InHand(), 0)
+		need := size + forPiece
+		var err error
+		switch {
+		case r.reserveEvicting(need):
+			a.Free(forPiece)
+			a.headroom = 0 // until this buffer is released
+			b.gathered = size
+			return nil
+		case r.planner.InFlight():
+			err = r.wait(ctx)
+		case !r.canWaitFor(need) || time.Now().After(deadline):
+			err = r.errNoRoom(need)
+		default:
+			err = b.awaitBudget(ctx, need, deadline)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// awaitBudget waits, at most until the deadline, for others to give back need bytes.
+// Reads that waited while each held a piece could wait for each other, so when there
+// are several, this one gives its piece up and fetches it again later.
+func (b *Block) awaitBudget(ctx context.Context, need int64, deadline time.Time) error {
+	r := b.read
+	if budget.Awaited() {
+		need += r.planner.InHand()
+		b.giveUpPiece()
+		r.account.giveBack(0)
+	} else {
+		deadline = time.Now().Add(idleCheck) // and then see whether others have come
+	}
+	bounded, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	err := r.draw(bounded, need)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && r.err == nil {
+		return nil
+	}
+	return err
+}
+
+// giveUpPiece frees the piece in hand. What was not taken of it comes again.
+func (b *Block) giveUpPiece() {
+	r := b.read
+	if len(b.data) == 0 {
+		r.planner.LeavePiece()
+		return
+	}
+	r.planner.Rewind()
+	b.skip = len(r.piece.Data) - len(b.data)
+	b.left += int64(len(b.data))
+	r.suppliers.of(r.piece.Node).metrics.Bytes -= int64(len(b.data))
+	b.data = nil
+}
+
+// reserveEvicting holds n bytes that the consumer needs, at the cost of read-ahead.
+func (r *Read) reserveEvicting(n int64) bool {
+	for !r.account.Reserve(n, true) {
+		if !r.planner.Evict() {
+			return false
+		}
+	}
+	return true
+}

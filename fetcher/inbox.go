@@ -1,0 +1,59 @@
+package fetcher
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
+)
+
+// An inbox is where connections and disks leave a read's batches when they are done
+// with them. It also wakes the consumer for any other reason.
+type inbox struct {
+	hasMail atomic.Bool
+	woken   chan struct{}
+
+	mu             sync.Mutex
+	batches, spare []*plan.Batch
+	closed         bool
+}
+
+func (in *inbox) put(b *plan.Batch) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.closed {
+		b.Discard()
+		return
+	}
+	in.batches = append(in.batches, b)
+	in.wake()
+}
+
+// wake has the consumer look at the inbox and the planner again.
+func (in *inbox) wake() {
+	in.hasMail.Store(true)
+	select {
+	case in.woken <- struct{}{}:
+	default:
+	}
+}
+
+// take returns what has come, in a slice that is valid until the next call.
+func (in *inbox) take() []*plan.Batch {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.hasMail.Store(false)
+	in.batches, in.spare = in.spare[:0], in.batches
+	return in.spare
+}
+
+// close discards what has come, and what comes later. The planner must be closed first.
+func (in *inbox) close() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, b := range in.batches {
+		b.Discard()
+	}
+	in.closed, in.batches, in.spare = true, nil, nil
+	in.wake()
+}

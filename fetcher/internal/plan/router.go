@@ -1,0 +1,200 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// gracePeriod is how long a copy that the tracker has dropped is waited for, if there
+// is no other and its node is silent.
+const gracePeriod = 2 * time.Second
+
+// A router chooses the copy that serves a span, and keeps track of those that fail.
+type router struct {
+	shuffle   shuffle.ID
+	localAddr string
+	nodes     []*Node
+	byAddr    map[string]*Node // nil until there is a second node
+	last      *Node            // that node returned last
+	local     *Node
+	losses    []*shuffle.BlockError // not yet taken by the caller
+	tried     map[attemptKey]bool   // attempts that were given up
+
+	// Lookups of where outputs are now.
+	wantsLocate     bool
+	asked, answered int
+}
+
+type attemptKey struct {
+	mapIndex int
+	attempt  int64
+	content  shuffle.ContentID
+}
+
+func keyOf(s *shuffle.Source) attemptKey { return attemptKey{s.Map, s.Attempt, s.Content} }
+
+func (r *router) node(addr string) *Node {
+	if r.last != nil && r.last.Addr == addr {
+		return r.last
+	}
+	if r.byAddr == nil && r.last != nil {
+		r.byAddr = map[string]*Node{r.last.Addr: r.last}
+	}
+	r.last = r.byAddr[addr]
+	if r.last == nil {
+		r.last = r.add(&Node{Addr: addr})
+		if r.byAddr != nil {
+			r.byAddr[addr] = r.last
+		}
+	}
+	return r.last
+}
+
+func (r *router) add(n *Node) *Node {
+	n.Index = len(r.nodes)
+	r.nodes = append(r.nodes, n)
+	return n
+}
+
+// nodeFor returns the node through which a span reaches one of its copies.
+func (r *router) nodeFor(s *span, i int) *Node {
+	addr := s.source.Locations[i].Addr
+	if addr != r.localAddr || s.failed.has(localCopy) {
+		return r.node(addr)
+	}
+	if r.local == nil {
+		r.local = r.add(&Node{Addr: addr, Local: true})
+	}
+	return r.local
+}
+
+// choose returns the best copy for a span, or a nil node if none is left. In order of
+// preference: the local disk, an address that has not failed of late, the address
+// that will be tried again soonest, and a copy that the tracker has dropped.
+func (r *router) choose(s *span) (best *Node, bestCopy int) {
+	const local, healthy, troubled, withdrawn = 0, 1, 2, 3
+	bestClass := withdrawn + 1
+	for i, location := range s.source.Locations {
+		if s.failed.has(i) || bestClass == healthy && location.Addr != r.localAddr {
+			continue
+		}
+		node, class := r.nodeFor(s, i), healthy
+		switch {
+		case node.down != nil || node.suspect && s.source.withdrawn.has(i):
+			continue
+		case s.source.withdrawn.has(i):
+			class = withdrawn
+		case node.suspect || s.retry != nil && s.retry.busyAt == node:
+			class = troubled
+		case node.Local:
+			class = local
+		}
+		if class < bestClass || class == troubled && bestClass == troubled && node.availableAt(s) < best.availableAt(s) {
+			best, bestCopy, bestClass = node, i, class
+		}
+	}
+	return best, bestCopy
+}
+
+// standby returns another attempt that can take a source's place, or nil.
+func (r *router) standby(s *source) *shuffle.Source {
+	if s.yielded {
+		return nil
+	}
+	for i := range s.standbys {
+		other := &s.standbys[i]
+		reachable := slices.ContainsFunc(other.Locations, func(l shuffle.Location) bool { return r.node(l.Addr).down == nil })
+		if reachable && !r.tried[keyOf(other)] {
+			return other
+		}
+	}
+	return nil
+}
+
+// replace returns a source for a standby attempt, and gives up the old one.
+func (r *router) replace(old *source, standby *shuffle.Source) *source {
+	if r.tried == nil {
+		r.tried = map[attemptKey]bool{}
+	}
+	r.tried[keyOf(old.Source)] = true
+	old.replaced = true
+	return &source{Source: standby, rank: old.rank, content: standby.Content, standbys: old.standbys}
+}
+
+// update applies what a lookup says of one source's map.
+func (r *router) update(s *source, found []shuffle.Source) {
+	s.standbys = nil
+	var listed []shuffle.Location
+	for _, other := range found {
+		if other.Attempt == s.Attempt && (other.Content == s.Content || s.Content == 0) {
+			listed = other.Locations
+		} else {
+			s.standbys = append(s.standbys, other)
+		}
+	}
+	for _, location := range listed {
+		// Without a content id, nothing shows that another location has the same bytes.
+		if s.Content != 0 && s.copyAt(location.Addr) < 0 && len(s.Locations) < maxCopies {
+			grown := *s.Source // which is the caller's
+			grown.Locations = append(slices.Clip(s.Locations), location)
+			s.Source = &grown
+		}
+	}
+	s.withdrawn = 0
+	for i, location := range s.Locations {
+		if !slices.ContainsFunc(listed, func(l shuffle.Location) bool { return l.Addr == location.Addr }) {
+			s.withdrawn = s.withdrawn.with(i)
+		}
+	}
+}
+
+func (r *router) blockError(s *source, partition, i int, cause error) *shuffle.BlockError {
+	block := r.shuffle.Output(s.Map, s.Attempt).Block(partition)
+	return &shuffle.BlockError{Block: block, Location: s.Locations[i], Content: s.Content, Err: cause}
+}
+
+// reportLost notes, once, that copy i of a source is gone, damaged or out of reach.
+func (r *router) reportLost(s *source, i int, failure *shuffle.BlockError) {
+	if !s.lost.has(i) {
+		s.lost = s.lost.with(i)
+		r.losses = append(r.losses, failure)
+	}
+}
+
+// failure returns the error for a span that has no copy left. sources are all of the
+// read's, so that the error can name every map that is lost at the same address.
+func (r *router) failure(s *span, sources []*source) *shuffle.BlockError {
+	var failure shuffle.BlockError
+	if s.retry != nil && s.retry.failure != nil {
+		failure = *s.retry.failure
+	}
+	for i := range s.source.Locations {
+		if s.failed.has(i) {
+			continue
+		}
+		cause := r.nodeFor(s, i).down
+		if cause == nil {
+			cause = shuffle.ErrLost.Errorf("the tracker has dropped this copy, and its node does not answer: %w", shuffle.ErrUnavailable)
+		}
+		failure = *r.blockError(s.source, int(s.partition), i, cause)
+	}
+	if !isLoss(failure.Err) {
+		return &failure
+	}
+	maps := []int{s.source.Map}
+	for _, other := range sources {
+		unusable := other.lost | other.withdrawn
+		if other != s.source && other.copyAt(failure.Location.Addr) >= 0 && unusable == 1<<len(other.Locations)-1 {
+			maps = append(maps, other.Map)
+		}
+	}
+	return failure.WithMaps(maps)
+}
+
+// isLoss reports whether an error means that a copy cannot be used by anyone.
+func isLoss(err error) bool {
+	kind := shuffle.KindOf(err)
+	return kind == shuffle.ErrLost || kind == shuffle.ErrCorrupt || kind == shuffle.ErrIO
+}

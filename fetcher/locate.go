@@ -1,0 +1,107 @@
+package fetcher
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// A Locator tells a running read where its outputs are now. The read then moves to new
+// copies, stops waiting for those that are no longer listed, and takes another attempt
+// of a map that has no copy left, if it has yielded nothing of that map. The methods
+// are called on goroutines of the read's own, and must end with their context.
+type Locator interface {
+	// Locate returns, for each of these maps, every attempt that the read may take, the
+	// preferred first, with all its copies and with Sizes for the read's partitions. A
+	// map that has none is left out. [shuffle.ErrRemoved] ends the read; after any
+	// other error it goes on with what it knew.
+	Locate(ctx context.Context, maps []int) ([]shuffle.Source, error)
+	// Wait blocks until an output of the shuffle may have moved or been lost since the
+	// read's lookup or the last Locate. It is called only once the read has been blocked
+	// for a moment. After an error, the read no longer calls it.
+	Wait(ctx context.Context) error
+}
+
+const (
+	locateTimeout = 5 * time.Second
+	// watchAfter is how long a read is blocked before it listens for news, and the least
+	// time between two calls of Wait.
+	watchAfter = 50 * time.Millisecond
+)
+
+// A follower makes a read's calls of its Locator. Read.mu guards it.
+type follower struct {
+	read    *Read
+	locator Locator // or nil
+	life    context.Context
+	end     context.CancelFunc
+
+	locating  bool
+	watching  bool          // a Wait is under way, or one has failed
+	watchedAt time.Duration // when the last Wait returned, on the read's clock
+}
+
+// run calls work without the lock, and then, unless the read has ended, apply with it.
+func (f *follower) run(work func(context.Context), apply func()) {
+	r := f.read
+	if f.life == nil {
+		f.life, f.end = context.WithCancel(r.fetcher.life)
+	}
+	r.fetcher.wg.Go(func() {
+		work(f.life)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.err == nil {
+			apply()
+			r.inbox.wake()
+		}
+	})
+}
+
+// locateIfDue starts the lookup that the planner wants, if any.
+func (f *follower) locateIfDue() {
+	r := f.read
+	maps := r.planner.TakeLocate()
+	if maps == nil {
+		return
+	}
+	f.locating = true
+	var found []shuffle.Source
+	var err error
+	f.run(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+		defer cancel()
+		found, err = f.locator.Locate(ctx, maps)
+	}, func() {
+		f.locating = false
+		r.planner.Relocate(found, err, r.now())
+	})
+}
+
+// watchIfSlow listens for news if the consumer has been blocked for long enough. If it
+// is too early for that, it returns when to call again.
+func (f *follower) watchIfSlow(blockedFor time.Duration) (again time.Duration, due bool) {
+	r := f.read
+	if f.locator == nil || f.watching || f.locating {
+		return 0, false
+	}
+	if left := watchAfter - min(blockedFor, r.now()-f.watchedAt); left > 0 {
+		return left, true
+	}
+	f.watching = true
+	var err error
+	f.run(func(ctx context.Context) { err = f.locator.Wait(ctx) }, func() {
+		if err == nil {
+			f.watching, f.watchedAt = false, r.now()
+		}
+		r.planner.Invalidate()
+	})
+	return 0, false
+}
+
+func (f *follower) close() {
+	if f.end != nil {
+		f.end()
+	}
+}

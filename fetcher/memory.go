@@ -1,0 +1,94 @@
+package fetcher
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/budget"
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// This file is what a read does when memory runs short: its own, or that of others who
+// share its budget. All of it runs with Read.mu held, unless it says otherwise.
+
+// floor returns what the read keeps of its budget between rounds of scheduling: the
+// consumer's blocks, and room for the next piece.
+func (r *Read) floor() int64 { return r.retained + r.block.gathered + shuffle.PieceSize }
+
+func (r *Read) errNoRoom(need int64) error {
+	return shuffle.ErrLimit.Errorf("the read needs %d bytes, and blocks that are held take %d of the %d that it can have; release some, or raise the budget",
+		need, r.account.held, r.account.drawn)
+}
+
+// canWaitFor reports whether need more bytes can come from others giving theirs back.
+// A consumer that retains blocks is told instead, since it may be what they wait for.
+func (r *Read) canWaitFor(need int64) bool {
+	return r.account.budget != nil && r.retained == 0 && r.account.held+need <= r.account.limit
+}
+
+// draw waits, without the lock, until the account covers need more bytes.
+func (r *Read) draw(ctx context.Context, need int64) error {
+	a := &r.account
+	n := a.held + need - a.drawn
+	if n <= 0 {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	r.interrupt = cancel
+	err := r.blocked(func() error { return budget.Acquire(ctx, a.budget, n) })
+	r.interrupt = nil
+	if err == nil {
+		a.drawn += n
+	}
+	if r.err != nil {
+		a.giveBack(0)
+		return r.err
+	}
+	return err
+}
+
+// A read that shares a budget looks this often at whether its consumer is away.
+const (
+	idleCheck     = 50 * time.Millisecond
+	slowIdleCheck = 250 * time.Millisecond // when it has no read-ahead to give up
+)
+
+// checkIdle runs on a timer, and takes the lock. If the consumer has not called since
+// the last time, it may be waiting for the budget elsewhere, and so the read gives way:
+// half of its read-ahead while the budget is short, and all that the consumer does not
+// have in hand if those who wait are getting nothing.
+func (r *Read) checkIdle() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err != nil {
+		return
+	}
+	a := &r.account
+	if r.calls == r.callsAtCheck && !r.waiting {
+		switch {
+		case r.retained == 0 && budget.Starved():
+			r.shrinkTo(0)
+		case a.drawn > r.floor() && budget.Contended(a.budget):
+			r.shrinkTo(max(a.drawn/2, r.floor()))
+		}
+	}
+	r.callsAtCheck = r.calls
+	r.inbox.wake() // a consumer that waits may be able to draw more by now
+	if a.drawn > r.floor() {
+		r.idleTimer.Reset(idleCheck)
+	} else {
+		r.idleTimer.Reset(slowIdleCheck)
+	}
+}
+
+func (r *Read) shrinkTo(target int64) {
+	r.collect()
+	for r.account.held > target {
+		if !r.planner.Evict() {
+			break
+		}
+	}
+	r.account.giveBack(target)
+	r.planner.Hurry()
+}

@@ -1,0 +1,81 @@
+// Package budget holds the rules by which reads, writers and sorters share a
+// [shuffle.Budget] without deadlock. They use only the Budget's own methods, so they
+// hold for a caller's implementation too.
+//
+//   - Memory that a task cannot do without is waited for, with Acquire.
+//   - Memory that only makes it faster is taken with TryGrow, which leaves a part of
+//     the budget free for the needs of others.
+//   - A read whose consumer is away gives up its read-ahead while the budget is
+//     Contended, and even its last piece while somebody is Starved.
+package budget
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// starvedAfter is how long waiters must get nothing to count as starved.
+const starvedAfter = 200 * time.Millisecond
+
+// Waiters are counted over the whole process, because two Budget values may be
+// views of the same memory, and nothing tells whether they are.
+var (
+	waiters atomic.Int64
+	movedAt atomic.Int64 // when the first waiter came or one was served, since start
+	start   = time.Now()
+)
+
+// Acquire waits for n bytes.
+func Acquire(ctx context.Context, b shuffle.Budget, n int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if b.TryAcquire(n) {
+		return nil
+	}
+	if waiters.Add(1) == 1 {
+		movedAt.Store(int64(time.Since(start)))
+	}
+	defer waiters.Add(-1)
+	if err := b.Acquire(ctx, n); err != nil {
+		return err
+	}
+	movedAt.Store(int64(time.Since(start)))
+	return nil
+}
+
+// TryGrow takes n bytes if a quarter of the budget stays free after that.
+func TryGrow(b shuffle.Budget, n int64) bool {
+	reserve := b.Limit() / 4
+	if !b.TryAcquire(n + reserve) {
+		return false
+	}
+	b.Release(reserve)
+	return true
+}
+
+// Awaited reports whether a call of Acquire is waiting.
+func Awaited() bool { return waiters.Load() > 0 }
+
+// Contended reports whether someone may be waiting for the budget. That includes
+// the caller's own code, which shows as a budget that grants nothing.
+func Contended(b shuffle.Budget) bool {
+	if Awaited() {
+		return true
+	}
+	probe := min(b.Limit()/4, shuffle.PieceSize)
+	if !b.TryAcquire(probe) {
+		return true
+	}
+	b.Release(probe)
+	return false
+}
+
+// Starved reports whether calls of Acquire have waited for a while, none of them
+// being served.
+func Starved() bool {
+	return Awaited() && time.Since(start)-time.Duration(movedAt.Load()) > starvedAfter
+}
