@@ -1,0 +1,100 @@
+package release
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+)
+
+const secret = "a secret that both versions share"
+
+func TestRelease(t *testing.T) {
+	release, today := buildRelease(t), build(t, "today", repository)
+
+	for _, mix := range []struct{ client, service, tracker version }{
+		{release, today, today},
+		{today, release, release},
+		{release, today, release},
+		{today, release, today},
+	} {
+		for access, secret := range map[string]string{"open": "", "secret": secret} {
+			t.Run(fmt.Sprintf("client=%s service=%s tracker=%s %s", mix.client.name, mix.service.name, mix.tracker.name, access), func(t *testing.T) {
+				c := startCluster(t, mix.tracker, mix.service, secret)
+				c.run(mix.client, "task", "write", "read", "catalog", "track")
+				checkCommands(t, c, mix.client)
+				if secret != "" {
+					checkWrongSecretIsRefused(t, c, mix.client)
+				}
+				c.run(mix.client, "task", "remove", "removed")
+			})
+		}
+	}
+
+	t.Run("today opens what the release stored", func(t *testing.T) {
+		c := startCluster(t, release, release, "")
+		c.run(release, "task", "write")
+		before := c.run(release, "sluice", "ls", "tasks/0", "--json")
+		_, err := os.Stat(filepath.Join(c.stateDir, "tracker.db"))
+		testenv.Must(t, err)
+
+		c.upgrade(today)
+		if after := c.run(release, "sluice", "ls", "tasks/0", "--json"); after != before {
+			t.Errorf("the listing was\n%s\nand is now\n%s", before, after)
+		}
+		c.run(today, "task", "read", "catalog", "track")
+		c.run(release, "task", "read")
+		c.run(today, "task", "remove", "removed")
+	})
+
+	t.Run("a removal by the release holds today", func(t *testing.T) {
+		c := startCluster(t, release, release, "")
+		c.run(release, "task", "write", "remove")
+		c.upgrade(today)
+		c.run(today, "task", "removed")
+	})
+}
+
+// checkCommands takes a shuffle through put, get, ls and rm.
+func checkCommands(t *testing.T, c *cluster, client version) {
+	const maps = 3
+	var want []byte
+	for m := range maps {
+		block, path := testenv.Bytes(uint64(m), 1+m*700_000), filepath.Join(t.TempDir(), "block")
+		testenv.Must(t, os.WriteFile(path, block, 0o644))
+		c.run(client, "sluice", "put", fmt.Sprint("shell/0/", m), path, "--maps", fmt.Sprint(maps))
+		want = append(want, block...)
+	}
+	if got := c.run(client, "sluice", "get", "shell/0", "0"); got != string(want) {
+		t.Errorf("get wrote %d bytes that differ from the %d that were put", len(got), len(want))
+	}
+
+	listing := c.run(client, "sluice", "ls", "shell/0")
+	for _, line := range []string{`shell/0 +3/3 `, `shell/0/0\.0 `, `shell/0/1\.0 `, `shell/0/2\.0 `} {
+		if !regexp.MustCompile("(?m)^" + line).MatchString(listing) {
+			t.Errorf("no line matches %q in:\n%s", line, listing)
+		}
+	}
+
+	if output := c.run(client, "sluice", "rm", "shell"); !strings.Contains(output, "deleted 3 outputs") {
+		t.Errorf("rm wrote %q", output)
+	}
+	if listing := c.run(client, "sluice", "ls"); strings.Contains(listing, "shell/0") || !strings.Contains(listing, "tasks/0") {
+		t.Errorf("after rm, want only the other app in:\n%s", listing)
+	}
+}
+
+func checkWrongSecretIsRefused(t *testing.T, c *cluster, client version) {
+	stranger := *c
+	stranger.secret = "a secret that the servers do not have"
+	// The first asks the tracker, and the second only the service.
+	for _, step := range []string{"track", "catalog"} {
+		if result := stranger.try(client, "task", step); result.Code != 1 || !strings.Contains(result.Stderr, "secret") {
+			t.Errorf("%s with a wrong secret: exit code %d\n%s", step, result.Code, result.Stderr)
+		}
+	}
+}
