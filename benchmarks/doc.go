@@ -3,7 +3,7 @@
 //
 //	go test -bench . ./benchmarks
 //
-// Each benchmark has two sides, which take short turns so that both meet the same
+// Most benchmarks have two sides, which take short turns so that both meet the same
 // machine. An iteration is three turns of each, and a figure is the median of all
 // turns; -benchtime 10x gives thirty. Before the turns, each side fetches every
 // block once and every byte is checked.

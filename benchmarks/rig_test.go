@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -25,8 +26,9 @@ const (
 
 // A rig is one set of files, served by an engine and by the bare loop.
 type rig struct {
-	set            *dataset.Set
-	engine, sender string // addresses
+	set    *dataset.Set
+	server *engine.Engine
+	sender string // the address of the bare loop
 }
 
 func newRig(b *testing.B, shape dataset.Shape) *rig {
@@ -34,7 +36,7 @@ func newRig(b *testing.B, shape dataset.Shape) *rig {
 	store, err := blockstore.Open(b.Context(), blockstore.Options{Dirs: []string{b.TempDir()}})
 	testenv.Must(b, err)
 	b.Cleanup(func() { testenv.Must(b, store.Close()) })
-	set, err := dataset.Write(b.Context(), store, plain, 0, shape)
+	set, err := dataset.Write(b.Context(), store, plain, shuffle.ID{App: dataset.App}, shape)
 	testenv.Must(b, err)
 
 	server, err := engine.Start(testenv.Listen(b), engine.Options{Resolver: store})
@@ -44,11 +46,11 @@ func newRig(b *testing.B, shape dataset.Shape) *rig {
 	ln, stopped := testenv.Listen(b), make(chan error)
 	go func() { stopped <- bare.Serve(ln, plain) }()
 	b.Cleanup(func() { _ = ln.Close(); <-stopped })
-	return &rig{set, server.Addr().String(), ln.Addr().String()}
+	return &rig{set, server, ln.Addr().String()}
 }
 
 func (r *rig) native(b *testing.B, fetchers int, options fetcher.Options) *load.Native {
-	client, err := load.NewNative(r.set, r.engine, fetchers, options)
+	client, err := load.NewNative(r.set, r.server.Addr().String(), fetchers, options)
 	testenv.Must(b, err)
 	b.Cleanup(func() { testenv.Must(b, client.Close()) })
 	return client

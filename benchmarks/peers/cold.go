@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -26,11 +27,11 @@ const probePause = 2 * time.Millisecond
 // coldPass evicts the set and fetches it once, while the probe, if any, times hot
 // fetches.
 func (e *entrant) coldPass(ctx context.Context, client session, plan load.Plan) (report.Sample, error) {
-	if err := evict(e.lab.dataFiles(e.target.set)); err != nil {
+	if err := e.lab.volume.evict(ctx, e.target.set); err != nil {
 		return nil, err
 	}
 	if e.probe == nil {
-		return e.timed(ctx, client, plan)
+		return e.timedCold(ctx, client, plan)
 	}
 	var sample report.Sample
 	idle, err := e.probed(ctx, func() error {
@@ -41,7 +42,7 @@ func (e *entrant) coldPass(ctx context.Context, client session, plan load.Plan) 
 		return nil, err
 	}
 	busy, err := e.probed(ctx, func() (err error) {
-		sample, err = e.timed(ctx, client, plan)
+		sample, err = e.timedCold(ctx, client, plan)
 		return err
 	})
 	if err != nil {
@@ -49,6 +50,11 @@ func (e *entrant) coldPass(ctx context.Context, client session, plan load.Plan) 
 	}
 	sample[report.IdleP99], sample[report.BusyP99], sample[report.Slowdown] = millis(idle), millis(busy), float64(busy)/float64(idle)
 	return sample, nil
+}
+
+// timedCold is timed, with the figures of the disk if it is a modelled one.
+func (e *entrant) timedCold(ctx context.Context, client session, plan load.Plan) (report.Sample, error) {
+	return e.lab.volume.meterDisk(e.server, func() (report.Sample, error) { return e.timed(ctx, client, plan) })
 }
 
 // probed returns the p99 of the probe's fetches during work.
@@ -62,6 +68,7 @@ func (e *entrant) probed(ctx context.Context, work func() error) (p99 time.Durat
 
 // evict drops the files from the page cache, and fails if over 1% of them stays.
 func evict(paths []string) error {
+	const heldBySockets = 64 // pages, which the kernel may keep long after it sent them
 	var resident, total int
 	for _, path := range paths {
 		pages, err := evictFile(path)
@@ -73,7 +80,7 @@ func evict(paths []string) error {
 		}
 		total += len(pages)
 	}
-	if resident*100 > total {
+	if resident > max(total/100, heldBySockets) {
 		return fmt.Errorf("%d of %d pages stayed in memory; give a -dir on a disk", resident, total)
 	}
 	return nil
@@ -113,7 +120,7 @@ func (e *entrant) startProbe(ctx context.Context) (*proc.Process, error) {
 		return nil, err
 	}
 	probed := e.server
-	if e.peer.name == control {
+	if strings.HasSuffix(e.peer.name, controlSuffix) {
 		if probed, err = e.lab.server(ctx, serverSpec{kind: sluiceServer, second: true}); err != nil {
 			return nil, err
 		}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/disk"
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/report"
 	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 )
@@ -69,6 +71,8 @@ func (l *lab) lacks(r *row, p peer) string {
 		return "nginx is not installed"
 	case p.server.kind == sparkServer && p.server.tls && l.spark.IsSpark3():
 		return "this Spark has no TLS"
+	case r.disk != nil && disk.Unavailable() != "":
+		return disk.Unavailable()
 	case r.foreign && l.user == os.Geteuid():
 		return "only root can run servers as another user"
 	case uint64(r.descriptors) > limit.Max:
@@ -94,6 +98,9 @@ func (l *lab) runCase(ctx context.Context, r *row, w workload, c *report.Case) (
 			c.Skipped = append(c.Skipped, name+": "+reason)
 			continue
 		}
+		if err := l.useDisk(r.disk); err != nil {
+			return err
+		}
 		enter := l.enter
 		if r.job {
 			enter = l.submit
@@ -107,8 +114,8 @@ func (l *lab) runCase(ctx context.Context, r *row, w workload, c *report.Case) (
 	}
 
 	rounds := l.rounds
-	if r.maxRounds > 0 {
-		rounds = min(rounds, r.maxRounds)
+	if limit := cmp.Or(w.maxRounds, r.maxRounds); limit > 0 {
+		rounds = min(rounds, limit)
 	}
 	for round := range rounds {
 		for i := range field {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
@@ -43,11 +44,12 @@ type entrant struct {
 	lab     *lab
 	row     *row
 	name    string // of the case
+	random  bool   // the case takes partitions in random order
 	peer    peer
 	server  *server
 	target  target
 	setting setting
-	probe   *proc.Process // in the cold row
+	probe   *proc.Process // of hot fetches, if the row has one
 }
 
 // A tuning is what the best setting depends on.
@@ -62,7 +64,7 @@ type tuning struct {
 // finds its best setting.
 func (l *lab) enter(ctx context.Context, r *row, w workload, p peer) (_ contestant, err error) {
 	p.server.descriptors = r.descriptors
-	e := &entrant{lab: l, row: r, name: w.name, peer: p}
+	e := &entrant{lab: l, row: r, name: w.name, random: w.random, peer: p}
 	if e.server, err = l.server(ctx, p.server); err != nil {
 		return nil, err
 	}
@@ -86,15 +88,17 @@ func (l *lab) enter(ctx context.Context, r *row, w workload, p peer) (_ contesta
 			return nil, err
 		}
 	}
-	key := tuning{p.name, w.shape, r.cold, r.link, e.target.checksums}
-	if _, known := l.tuned[key]; !known {
+	// A control must do the same work as its peer, so the two share a setting.
+	key := tuning{strings.TrimSuffix(p.name, controlSuffix), w.shape, r.cold, r.link, e.target.checksums}
+	if best, known := l.tuned[key]; !known || !slices.Contains(settings, best) {
 		best, err := e.tune(ctx, settings)
 		if err != nil {
 			return nil, err
 		}
 		l.tuned[key] = best
 	}
-	if e.setting = l.tuned[key]; r.cold {
+	e.setting = l.tuned[key]
+	if r.probe {
 		e.probe, err = e.startProbe(ctx)
 	}
 	return e, err
@@ -171,12 +175,16 @@ func (e *entrant) once(ctx context.Context, s setting, plan load.Plan) error {
 }
 
 func (e *entrant) plan(s setting, duration time.Duration) load.Plan {
-	return load.Plan{Reducers: s.reducers, Duration: duration, Thorough: e.target.checksums && e.peer.client.leavesSums()}
+	return load.Plan{Reducers: s.reducers, Duration: duration, Random: e.random, Thorough: e.target.checksums && e.peer.client.leavesSums()}
 }
 
 func (e *entrant) measure(ctx context.Context, s setting, duration time.Duration) (sample report.Sample, err error) {
 	runtime.GC() // so that no peer's turn collects another's garbage
 	err = e.with(ctx, s, duration, func(ctx context.Context, client session) (err error) {
+		if e.row.smallApp {
+			sample, err = e.passBesideSmallApp(ctx, client, e.plan(s, 0))
+			return err
+		}
 		if e.row.cold {
 			sample, err = e.coldPass(ctx, client, e.plan(s, 0))
 			return err

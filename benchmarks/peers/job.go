@@ -52,7 +52,7 @@ func (l *lab) submit(ctx context.Context, _ *row, w workload, p peer) (contestan
 
 func (l *lab) startDriver(ctx context.Context, service string) (*proc.Process, error) {
 	// Workers write under SPARK_HOME, so the application gets one of its own.
-	home, err := os.MkdirTemp(l.path("spark"), "app-")
+	home, err := os.MkdirTemp(l.volume.path("spark"), "app-")
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -15,17 +14,11 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/proc"
-	"github.com/sluice-shuffle/sluice/blockstore"
-	"github.com/sluice-shuffle/sluice/internal/sparkclient"
 	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 )
 
-// A lab is a temporary directory and the processes that work in it. Each data file
-// has three names: under store/, spark/ and plain/.
+// A lab is a temporary directory and the processes that work in it.
 type lab struct {
 	*options
 	root     string
@@ -35,7 +28,9 @@ type lab struct {
 	secret   string
 	trust    *tls.Config
 
-	sets    map[dataset.Shape]*dataset.Set
+	ownVolume *volume // on the machine's own disk
+	volume    *volume // of the current row
+
 	servers map[serverSpec]*server
 	java    *proc.Process // runs Spark's client
 	tuned   map[tuning]setting
@@ -48,11 +43,13 @@ func newLab(ctx context.Context, o *options, progress io.Writer) (*lab, error) {
 	}
 	l := &lab{
 		options: o, progress: progress, secret: rand.Text(),
-		sets: map[dataset.Shape]*dataset.Set{}, servers: map[serverSpec]*server{}, tuned: map[tuning]setting{},
+		servers: map[serverSpec]*server{}, tuned: map[tuning]setting{},
 	}
 	if l.root, err = os.MkdirTemp(dir, "sluice-peers-"); err != nil {
 		return nil, err
 	}
+	l.ownVolume = &volume{dir: l.root}
+	l.volume = l.ownVolume
 	if err := l.furnish(ctx); err != nil {
 		return nil, errors.Join(err, l.close())
 	}
@@ -61,15 +58,9 @@ func newLab(ctx context.Context, o *options, progress io.Writer) (*lab, error) {
 
 func (l *lab) path(names ...string) string { return filepath.Join(l.root, filepath.Join(names...)) }
 
-func (l *lab) layout() sparkclient.Layout {
-	return sparkclient.Layout{Dirs: []string{l.path("spark", "blockmgr-1")}}
-}
-
 func (l *lab) furnish(ctx context.Context) (err error) {
-	for _, dir := range []string{l.path("logs"), l.path("store"), l.path("plain"), l.layout().Dirs[0]} {
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return err
-		}
+	if err := errors.Join(os.Mkdir(l.path("logs"), 0o755), l.volume.prepare()); err != nil {
+		return err
 	}
 	installs, err := sparktest.Installs()
 	if err != nil {
@@ -118,83 +109,11 @@ func (l *lab) handOver(dir string) error {
 }
 
 func (l *lab) close() error {
-	for _, s := range l.servers {
-		s.stop()
-	}
+	l.stopServers(func(serverSpec) bool { return true })
 	if l.java != nil {
 		l.java.Stop()
 	}
-	return os.RemoveAll(l.root)
-}
-
-// set returns the shuffle of a shape, which it writes the first time.
-func (l *lab) set(ctx context.Context, shape dataset.Shape) (*dataset.Set, error) {
-	if set := l.sets[shape]; set != nil {
-		return set, nil
-	}
-	store, err := blockstore.Open(ctx, blockstore.Options{Dirs: []string{l.path("store")}})
-	if err != nil {
-		return nil, err
-	}
-	set, err := dataset.Write(ctx, store, l.path("plain"), len(l.sets), shape)
-	if err := errors.Join(err, store.Close()); err != nil {
-		return nil, err
-	}
-	l.sets[shape] = set
-	if err := l.linkForSpark(ctx, set); err != nil {
-		return nil, err
-	}
-	return set, errors.Join(l.handOver(l.root), l.flush())
-}
-
-func (l *lab) linkForSpark(ctx context.Context, set *dataset.Set) error {
-	var index []byte
-	for p := range set.Partitions + 1 {
-		index = binary.BigEndian.AppendUint64(index, uint64(set.Offset(p)))
-	}
-	for m, source := range l.dataFiles(set) {
-		dataName, indexName := sparkclient.MapFiles(set.ID.Shuffle, int64(m))
-		data := l.layout().Path(dataName)
-		err := errors.Join(ctx.Err(), l.layout().WriteFile(indexName, index), os.MkdirAll(filepath.Dir(data), 0o755), os.Link(source, data))
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *lab) dataFiles(set *dataset.Set) []string {
-	paths := make([]string, set.Maps)
-	for m := range paths {
-		paths[m] = dataset.Path(l.path("plain"), set.ID.Shuffle, m)
-	}
-	return paths
-}
-
-// flush keeps write-back out of the turns, and leaves pages clean, so that they can
-// be evicted.
-func (l *lab) flush() error {
-	dir, err := os.Open(l.root)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return unix.Syncfs(int(dir.Fd()))
-}
-
-// setOwner gives the data files of a set to the servers' user or, if they are to be
-// foreign, to ours. Anyone may read them.
-func (l *lab) setOwner(set *dataset.Set, foreign bool) error {
-	uid := l.user
-	if foreign {
-		uid = os.Geteuid()
-	}
-	for _, path := range l.dataFiles(set) {
-		if err := errors.Join(os.Chown(path, uid, -1), os.Chmod(path, 0o644)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return errors.Join(l.unmount(), os.RemoveAll(l.root))
 }
 
 func (l *lab) logf(format string, args ...any) { fmt.Fprintf(l.progress, format+"\n", args...) }

@@ -46,14 +46,29 @@ func (l *list) Set(text string) error {
 	return nil
 }
 
-// selects reports whether the list has the name, or the words before a hyphen in it.
-func (l list) selects(name string) bool {
-	return len(l) == 0 || slices.ContainsFunc(l, func(s string) bool { return strings.HasPrefix(name+"-", s+"-") })
+func (l list) selects(name string) bool { return len(l) == 0 || slices.Contains(l, name) }
+
+// expand checks the list against the known names. A word that is not itself a name
+// is replaced by all the names that begin with it and a hyphen.
+func (l *list) expand(kind string, known []string) error {
+	var names list
+	for _, word := range *l {
+		matches := []string{word}
+		if !slices.Contains(known, word) {
+			matches = slices.DeleteFunc(slices.Clone(known), func(name string) bool { return !strings.HasPrefix(name, word+"-") })
+		}
+		if len(matches) == 0 {
+			return fmt.Errorf("there is no %s %q; choose from %s", kind, word, strings.Join(known, ", "))
+		}
+		names = append(names, matches...)
+	}
+	*l = names
+	return nil
 }
 
 func main() {
 	playRole()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	if stop(); err != nil && !errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "peers:", err)
@@ -69,16 +84,16 @@ func parse(args []string, stderr io.Writer) (*options, error) {
 	rowNames, caseNames, peerNames := names()
 	flags := flag.NewFlagSet("peers", flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	flags.Var(&o.rows, "rows", "run only these `rows`: "+strings.Join(rowNames, ", "))
+	flags.Var(&o.rows, "rows", "run only these `rows`; disk stands for disk-*: "+strings.Join(rowNames, ", "))
 	flags.Var(&o.cases, "cases", "run only these `cases`: "+strings.Join(caseNames, ", "))
-	flags.Var(&o.peers, "peers", "run only these `peers`; spark stands for spark-*, and so on: "+strings.Join(peerNames, ", "))
+	flags.Var(&o.peers, "peers", "run only these `peers`; spark stands for spark-*, and java for java-*: "+strings.Join(peerNames, ", "))
 	flags.IntVar(&o.rounds, "rounds", 5, "turns of each peer in a case; the slow rows take at most 3")
 	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "length of a turn")
 	flags.DurationVar(&o.warmup, "warmup", 10*time.Second, "load that each JVM gets before it is measured")
 	flags.BoolVar(&o.tune, "tune", true, "try each peer's settings and keep the fastest; if false, take its first")
 	flags.Float64Var(&o.linkMbit, "link-mbit", 5000, "rate of the link, in Mbit/s")
 	flags.IntVar(&o.user, "user", o.user, "`uid` of the servers")
-	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` on the disk to measure, with 3 GB free, which -user can reach")
+	flags.StringVar(&o.dir, "dir", os.TempDir(), "`directory` on the disk to measure, with 5 GB free, which -user can reach")
 	flags.StringVar(&o.sluice, "sluice", "", "the sluice `binary` (default: built from this checkout)")
 	flags.StringVar(&o.profile, "profile", "", "write CPU profiles of Sluice's client and server, from an extra turn, to this `directory`")
 	flags.StringVar(&o.results, "results", "", "JSON `file` in which to replace the cases that are run (default with -publish: DOCS/performance.json)")
@@ -99,16 +114,7 @@ func parse(args []string, stderr io.Writer) (*options, error) {
 	case o.profile != "" && o.sluice != "":
 		return nil, errors.New("-profile builds its own server, so it cannot go with -sluice")
 	}
-	return o, errors.Join(o.rows.within("row", rowNames), o.cases.within("case", caseNames), o.peers.within("peer", peerNames))
-}
-
-func (l list) within(kind string, known []string) error {
-	for _, name := range l {
-		if !slices.ContainsFunc(known, list{name}.selects) {
-			return fmt.Errorf("there is no %s %q; choose from %s", kind, name, strings.Join(known, ", "))
-		}
-	}
-	return nil
+	return o, errors.Join(o.rows.expand("row", rowNames), o.cases.expand("case", caseNames), o.peers.expand("peer", peerNames))
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {

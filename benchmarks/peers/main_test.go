@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -51,7 +52,7 @@ func TestEveryPeerFetchesAndChecksBytes(t *testing.T) {
 	set, err := l.set(t.Context(), w.shape)
 	testenv.Must(t, err)
 	flip := func(t *testing.T) {
-		file, err := os.OpenFile(l.dataFiles(set)[2], os.O_RDWR, 0)
+		file, err := os.OpenFile(l.volume.dataFiles(set)[2], os.O_RDWR, 0)
 		testenv.Must(t, err)
 		defer file.Close()
 		b := make([]byte, 1)
@@ -121,6 +122,15 @@ func TestGoalsNameTheirRowsCasesAndPeers(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestANameSelectsOnlyItselfAndAPrefixSelectsItsFamily(t *testing.T) {
+	o, err := parse(strings.Fields("-rows disk -cases 16KiB -peers sluice,java"), io.Discard)
+	testenv.Must(t, err)
+	got := fmt.Sprint([]string(slices.Concat(o.rows, o.cases, o.peers)))
+	if want := "[disk-gp3 disk-hot disk-apps disk-hdd 16KiB sluice java-sluice java-nio java-epoll]"; got != want {
+		t.Errorf("got %s; want %s", got, want)
 	}
 }
 

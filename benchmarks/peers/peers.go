@@ -40,8 +40,9 @@ func peers() []peer {
 	return []peer{
 		{"sluice", "Sluice", sluice, nativeClient},
 		{"sluice-tls", "Sluice, TLS", sluiceTLS, nativeClient},
-		{control, "Sluice; hot fetches from a second, idle server", sluice, nativeClient},
+		{"sluice-control", "Sluice; hot fetches from a second, idle server", sluice, nativeClient},
 		{"sluice-spark", "Sluice for Spark", sluice, sparkClient},
+		{"sluice-spark-control", "Sluice for Spark; hot fetches from a second, idle server", sluice, sparkClient},
 		{"sluice-spark-tls", "Sluice for Spark, TLS", sluiceTLS, sparkClient},
 		{"sluice-spark-aes", "Sluice for Spark, AES", serverSpec{kind: sluiceServer, aes: true}, sparkClient},
 		{"spark-nio", "Spark, NIO", nio, sparkClient},
@@ -58,9 +59,10 @@ func peers() []peer {
 	}
 }
 
-// control is the peer whose probe goes to a second server, which has no other work.
-// What slows that probe is the machine's doing.
-const control = "sluice-control"
+// controlSuffix turns the name of a peer into that of its control. A control does
+// the same work, but its probe goes to a second server, which has no other. What
+// slows that probe is the machine's doing.
+const controlSuffix = "-control"
 
 func peerNamed(name string) peer {
 	all := peers()

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
+	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/disk"
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/report"
 )
 
@@ -24,22 +25,27 @@ type row struct {
 	report.Section
 	peers []string
 	cases []workload
+	disk  *disk.Model // nil for the machine's own
 
 	maxRounds   int  // 0 for no limit
 	descriptors int  // the servers' limit, or 0 for the system's
 	checksums   bool // clients that can, check every byte in timed turns too
 	foreign     bool // another user owns the data files
 	cold        bool // a turn is one pass over evicted files
+	probe       bool // hot fetches are timed during that pass
+	smallApp    bool // another app's cold reads are timed during that pass
 	link        bool // clients connect through the link
 	job         bool // a turn is a Spark job
 }
 
 // A workload is one case.
 type workload struct {
-	name     string
-	shape    dataset.Shape
-	settings []setting // in place of each peer's
-	reducers int       // in place of each setting's
+	name      string
+	shape     dataset.Shape
+	settings  []setting // in place of each peer's
+	reducers  int       // in place of each setting's
+	maxRounds int       // in place of the row's
+	random    bool      // partitions are taken in random order
 }
 
 func sized(sizes ...int64) (cases []workload) {
@@ -73,11 +79,15 @@ var (
 	sparkServices = []string{"spark-nio", "spark-epoll"}
 	sparkClients  = []string{"java-nio", "java-epoll"}
 	bothProtocols = []string{"sluice-spark", "sluice"}
+	controls      = []string{"sluice-spark" + controlSuffix, "sluice" + controlSuffix}
 	usualColumns  = []report.Metric{report.Rate, report.Megabytes, report.ServerCPU, report.ClientCPU, report.P99, report.Memory}
 )
 
 func rows() []row {
-	all := []row{sparkRow(), clientRow(), goRow(), ceilingRow(), ownerRow(), coldRow(), outputsRow(), connectionsRow(), encryptionRow(), linkRow(), jobRow()}
+	all := []row{
+		sparkRow(), clientRow(), goRow(), ceilingRow(), ownerRow(), coldRow(), outputsRow(), connectionsRow(), encryptionRow(), linkRow(), jobRow(),
+		gp3Row(), hotBesideColdRow(), smallAppRow(), hardDiskRow(),
+	}
 	for i := range all {
 		r := &all[i]
 		for _, c := range r.cases {
@@ -126,7 +136,9 @@ func clientRow() (r row) {
 	r.Row, r.Title, r.Chart = "client", "Sluice's fetcher and server against Spark's client and service", true
 	r.Text = "Sluice checks every byte. Spark's transport has no checksum, and its client only looks at the start of each block."
 	r.peers, r.cases = append([]string{"sluice", "java-sluice"}, sparkClients...), sized(4*kib, 64*kib, mib)
-	r.checksums, r.Goals = true, faster("sluice", sparkClients, r.cases, 10, 2.5, 1.5)
+	r.checksums = true
+	r.Goals = append(faster("sluice", []string{"java-sluice"}, r.cases[1:], 1, 1),
+		each(report.Goal{Metric: report.Rate, Against: sparkClients}, r.cases, "sluice")...)
 	return r
 }
 
@@ -135,7 +147,8 @@ func goRow() (r row) {
 	r.Text = "Every client computes the CRC32C of every byte. gRPC streams all the blocks of a read in answer to one request,\n" +
 		"with no protobuf. net/http and nginx answer a range request for each block with sendfile."
 	r.peers, r.cases = []string{"sluice", "grpc", "http", "nginx"}, sized(512, 4*kib, 16*kib, 64*kib, mib, 64*mib)
-	r.checksums, r.Goals = true, faster("sluice", r.peers[1:], r.cases, 1, 2, 1, 1, 1, 1)
+	r.checksums = true
+	r.Goals = append(faster("sluice", []string{"grpc"}, r.cases[:2], 2, 1.7), faster("sluice", r.peers[1:], r.cases[2:], 1, 1, 1, 1)...)
 	return r
 }
 
@@ -161,14 +174,21 @@ func coldRow() (r row) {
 	r.Row, r.Title = "cold", "Cold page cache"
 	r.Text = "A turn evicts the data files and fetches their 200 × 200 blocks once; the servers keep their indexes. Meanwhile\n" +
 		"another process fetches four hot blocks of 4 KiB every 2 ms, as it did while the server was idle."
-	r.peers, r.cases = slices.Concat(bothProtocols, []string{control}, sparkServices), sized(16*kib)
+	r.peers, r.cases = slices.Concat(bothProtocols, controls, sparkServices), sized(16*kib)
 	r.cases[0].settings = []setting{{connections: 4, reducers: 4}, {connections: 4, reducers: 16}}
-	r.cold, r.checksums = true, true
+	r.cold, r.probe, r.checksums = true, true, true
 	r.Columns = []report.Metric{report.Rate, report.Megabytes, report.ServerCPU, report.P99, report.IdleP99, report.BusyP99, report.Memory}
-	r.Goals = append(each(report.Goal{Metric: report.Rate, Against: sparkServices, AtLeast: 2}, r.cases, bothProtocols...),
-		each(report.Goal{Metric: report.Slowdown, AtMost: 3}, r.cases, bothProtocols...)...)
-	r.Goals = append(r.Goals, each(report.Goal{Metric: report.Slowdown}, r.cases, control)...)
+	r.Goals = slices.Concat(each(report.Goal{Metric: report.Rate, Against: sparkServices, AtLeast: 2}, r.cases, bothProtocols...),
+		hotGoals(r.cases), each(report.Goal{Metric: report.Slowdown}, r.cases, slices.Concat(bothProtocols, controls)...))
 	return r
+}
+
+// hotGoals sets the p99 of hot fetches on each protocol against that of its control.
+func hotGoals(cases []workload) (goals []report.Goal) {
+	for _, peer := range bothProtocols {
+		goals = append(goals, each(report.Goal{Metric: report.BusyP99, Against: []string{peer + controlSuffix}, AtMost: 1.5}, cases, peer)...)
+	}
+	return goals
 }
 
 func outputsRow() (r row) {

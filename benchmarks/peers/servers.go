@@ -37,11 +37,14 @@ type serverSpec struct {
 	epoll, tls, aes bool
 	second          bool // beside one that is otherwise the same
 	descriptors     int
+	volume          *volume // set by lab.server
 }
 
 // lasting reports whether the server outlives a row. Those of Spark that many rows
 // use do, since each takes long to warm up.
-func (s serverSpec) lasting() bool { return s == serverSpec{kind: sparkServer, epoll: s.epoll} }
+func (s serverSpec) lasting() bool {
+	return s == serverSpec{kind: sparkServer, epoll: s.epoll, volume: s.volume}
+}
 
 type server struct {
 	*proc.Process
@@ -58,8 +61,10 @@ func (s *server) stop() {
 	s.Stop()
 }
 
-// server returns the running server of a spec, which it starts the first time.
+// server returns the running server of a spec on the current volume, which it
+// starts the first time.
 func (l *lab) server(ctx context.Context, spec serverSpec) (s *server, err error) {
+	spec.volume = l.volume
 	if s := l.servers[spec]; s != nil {
 		return s, nil
 	}
@@ -75,7 +80,7 @@ func (l *lab) server(ctx context.Context, spec serverSpec) (s *server, err error
 	case nginxServer:
 		cmd, s.addr, err = l.nginxCommand()
 	default:
-		cmd = l.role(spec.kind, l.path("plain"))
+		cmd = l.role(spec.kind, l.volume.path("plain"))
 	}
 	if err != nil {
 		return nil, err
@@ -101,6 +106,11 @@ func (l *lab) start(name string, cmd *exec.Cmd) (*proc.Process, error) {
 }
 
 func (l *lab) ready(ctx context.Context, s *server, spec serverSpec) (err error) {
+	if modelled := spec.volume.disk; modelled != nil {
+		if err := modelled.Limit(s.Pid()); err != nil {
+			return s.Explain(err)
+		}
+	}
 	if spec.kind == nginxServer {
 		return awaitNginx(ctx, s.Process)
 	}
@@ -112,7 +122,13 @@ func (l *lab) ready(ctx context.Context, s *server, spec serverSpec) (err error)
 		return s.Explain(err)
 	}
 	defer conn.Close()
-	return conn.Register(ctx, dataset.App, executor, l.layout())
+	if spec.aes { // The connection has proved itself for this app alone.
+		return conn.Register(ctx, dataset.App, executor, l.volume.layout(dataset.App))
+	}
+	for _, app := range apps {
+		err = errors.Join(err, conn.Register(ctx, app, executor, l.volume.layout(app)))
+	}
+	return err
 }
 
 func awaitAddr(ctx context.Context, p *proc.Process) (string, error) {
@@ -147,8 +163,12 @@ func (o *options) linkBytesPerSecond() float64 { return o.linkMbit * 1e6 / 8 }
 
 // endRow stops the servers that the next row should start afresh.
 func (l *lab) endRow() {
+	l.stopServers(func(spec serverSpec) bool { return !spec.lasting() })
+}
+
+func (l *lab) stopServers(selects func(serverSpec) bool) {
 	for spec, s := range l.servers {
-		if !spec.lasting() {
+		if selects(spec) {
 			s.stop()
 			delete(l.servers, spec)
 		}
@@ -156,18 +176,18 @@ func (l *lab) endRow() {
 }
 
 func (l *lab) sluiceCommand(spec serverSpec) *exec.Cmd {
-	args := []string{"serve", "--listen", "127.0.0.1:0", "--spark-dir", l.path("spark")}
+	args := []string{"serve", "--listen", "127.0.0.1:0", "--spark-dir", l.volume.path("spark")}
 	// These run beside the plain server, so each keeps its registrations apart.
 	if spec.second {
-		args = append(args, "--dir", l.path("state-second"))
+		args = append(args, "--dir", l.volume.path("state-second"))
 	}
 	if spec.tls {
-		args = append(args, "--dir", l.path("state-tls"), "--tls-cert", l.path("cert.pem"), "--tls-key", l.path("key.pem"))
+		args = append(args, "--dir", l.volume.path("state-tls"), "--tls-cert", l.path("cert.pem"), "--tls-key", l.path("key.pem"))
 	}
 	if spec.aes {
-		args = append(args, "--dir", l.path("state-aes"), "--spark-secret-file", l.path("secret"), "--spark-require-encryption")
+		args = append(args, "--dir", l.volume.path("state-aes"), "--spark-secret-file", l.path("secret"), "--spark-require-encryption")
 	}
-	cmd := exec.Command(l.path("sluice"), append(args, "--dir", l.path("store"))...)
+	cmd := exec.Command(l.path("sluice"), append(args, "--dir", l.volume.path("store"))...)
 	cmd.Env = testbin.Environ()
 	return cmd
 }

@@ -41,7 +41,7 @@ func dialSpark(ctx context.Context, t target, connections int) (*sparkReader, er
 	}
 	// Each fetches a block at once, since a server may drop one that has never spoken.
 	first := &spark.FetchBlocks{
-		App: dataset.App, Executor: executor, Shuffle: int32(t.set.ID.Shuffle),
+		App: t.set.ID.App, Executor: executor, Shuffle: int32(t.set.ID.Shuffle),
 		Maps: []int64{0}, Counts: []int32{1}, Partitions: []int32{0},
 	}
 	for range connections {
@@ -61,7 +61,7 @@ func (r *sparkReader) Read(ctx context.Context, reducer int, tally *dataset.Tall
 	partitions := slices.Repeat([]int32{int32(tally.Partition)}, min(r.set.Maps, sparkBatch))
 	for maps := range slices.Chunk(r.maps, sparkBatch) {
 		request := &spark.FetchBlocks{
-			App: dataset.App, Executor: executor, Shuffle: int32(r.set.ID.Shuffle),
+			App: r.set.ID.App, Executor: executor, Shuffle: int32(r.set.ID.Shuffle),
 			Maps: maps, Counts: r.ones[:len(maps)], Partitions: partitions[:len(maps)],
 		}
 		err := r.conns[reducer%len(r.conns)].Fetch(ctx, request, func(part sparkclient.Part) error {

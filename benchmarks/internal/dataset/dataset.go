@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// App is the name of the app that all sets belong to.
+// App is the name of the app that most sets belong to.
 const App = "bench"
 
 // Units of size.
@@ -70,9 +70,10 @@ type Set struct {
 }
 
 // Write commits a shuffle of seeded random bytes to the store, and links each data
-// file into the directory plain, for servers that know nothing of stores.
-func Write(ctx context.Context, store *blockstore.Store, plain string, number int, shape Shape) (*Set, error) {
-	set := &Set{Shape: shape, ID: shuffle.ID{App: App, Shuffle: number}}
+// file into the directory plain, for servers that know nothing of stores. The
+// sets of one plain directory must differ in their numbers, whatever their apps.
+func Write(ctx context.Context, store *blockstore.Store, plain string, id shuffle.ID, shape Shape) (*Set, error) {
+	set, number := &Set{Shape: shape, ID: id}, id.Shuffle
 	if err := os.MkdirAll(filepath.Dir(Path(plain, number, 0)), 0o755); err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 func TestTallyCatchesWrongBytes(t *testing.T) {
@@ -16,7 +17,7 @@ func TestTallyCatchesWrongBytes(t *testing.T) {
 	testenv.Must(t, err)
 	defer store.Close()
 	plain := t.TempDir()
-	set, err := Write(t.Context(), store, plain, 1, Shape{Maps: 2, Partitions: 3, Size: 100})
+	set, err := Write(t.Context(), store, plain, shuffle.ID{App: App, Shuffle: 1}, Shape{Maps: 2, Partitions: 3, Size: 100})
 	testenv.Must(t, err)
 	block := func(m, p int) []byte {
 		data, err := os.ReadFile(Path(plain, 1, m))

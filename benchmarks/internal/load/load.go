@@ -4,6 +4,7 @@ package load
 import (
 	"context"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,8 +30,22 @@ type Plan struct {
 	Duration time.Duration
 	// First is the partition to begin with.
 	First int
+	// Random takes the partitions in a random order, which is the same in every run.
+	Random bool
 	// Thorough sums every byte, on top of any check that the client makes.
 	Thorough bool
+}
+
+// order returns the partitions in the order in which reducers take them.
+func (p Plan) order(partitions int) []int {
+	if p.Random {
+		return rand.New(rand.NewPCG(1, 2)).Perm(partitions)
+	}
+	order := make([]int, partitions)
+	for i := range order {
+		order[i] = i
+	}
+	return order
 }
 
 // A Result is what one run did.
@@ -50,6 +65,7 @@ func Run(ctx context.Context, client Client, set *dataset.Set, plan Plan) (Resul
 	for i := range tallies {
 		tallies[i] = set.NewTally(plan.Thorough)
 	}
+	order := plan.order(set.Partitions)
 	var taken atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	cpu, start := processCPU(), time.Now()
@@ -60,7 +76,7 @@ func Run(ctx context.Context, client Client, set *dataset.Set, plan Plan) (Resul
 				if plan.Duration == 0 && n >= set.Partitions {
 					return nil
 				}
-				tally.Reset((plan.First + n) % set.Partitions)
+				tally.Reset(order[(plan.First+n)%set.Partitions])
 				if err := client.Read(ctx, i, tally); err != nil {
 					return err
 				}

@@ -99,6 +99,9 @@ func (p *Process) Explain(err error) error {
 	return fmt.Errorf("%w\n%s wrote:\n%s", err, p.name, log[max(0, len(log)-3000):])
 }
 
+// Pid returns the id of the process itself.
+func (p *Process) Pid() int { return p.pids[0] }
+
 // Signal signals the process alone.
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 

@@ -5,6 +5,7 @@ package proc
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -59,18 +60,48 @@ func (p *Process) BytesRead() (int64, error) { return p.sum("io", "rchar:") }
 
 func (p *Process) sum(file, field string) (total int64, err error) {
 	for _, pid := range p.pids {
-		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+		n, err := p.readField(fmt.Sprintf("/proc/%d/%s", pid, file), field)
 		if err != nil {
 			return 0, err
-		}
-		var n int64
-		_, value, _ := strings.Cut(string(text), field)
-		if _, err := fmt.Sscan(value, &n); err != nil {
-			return 0, fmt.Errorf("read %s of %s: %w", field, p.name, err)
 		}
 		total += n
 	}
 	return total, nil
+}
+
+// DiskBytesOfThreads returns how many bytes the threads of a name have asked disks
+// for, read-ahead included, and how many such threads the process has.
+func (p *Process) DiskBytesOfThreads(name string) (total int64, threads int, err error) {
+	dirs, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", p.Pid()))
+	if err != nil {
+		return 0, 0, err
+	}
+	for _, dir := range dirs {
+		// A thread that has just ended has no name.
+		if comm, _ := os.ReadFile(filepath.Join(dir, "comm")); string(comm) != name+"\n" {
+			continue
+		}
+		n, err := p.readField(filepath.Join(dir, "io"), "read_bytes:")
+		if err != nil {
+			return 0, 0, err
+		}
+		total += n
+		threads++
+	}
+	return total, threads, nil
+}
+
+// readField returns the number that follows a field's name in a file of /proc.
+func (p *Process) readField(path, field string) (n int64, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	_, value, _ := strings.Cut(string(text), field)
+	if _, err := fmt.Sscan(value, &n); err != nil {
+		return 0, fmt.Errorf("read %s of %s: %w", field, p.name, err)
+	}
+	return n, nil
 }
 
 // Descriptors returns how many descriptors the process itself has open.

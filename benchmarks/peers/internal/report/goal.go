@@ -62,11 +62,11 @@ func (g Goal) measure(c *Case) (o outcome, ok bool) {
 
 func (m Metric) prefers(a, b *Series) bool {
 	more := load.Median(a.values(m)) > load.Median(b.values(m))
-	return more == (m == Rate || m == Megabytes || m == LinkShare)
+	return more == (m == Rate || m == Megabytes || m == LinkShare || m == DiskShare || m == ReadSize)
 }
 
 func (o outcome) unit() string {
-	if o.theirs != nil || o.Metric == Slowdown {
+	if o.theirs != nil || o.Metric == Slowdown || o.Metric == SmallSlowdown {
 		return "×"
 	}
 	return ""
@@ -82,6 +82,9 @@ func (o outcome) verdict() (target, result string) {
 		target, met = "≤ "+exact(o.AtMost)+o.unit(), o.figure <= o.AtMost
 	default:
 		return "none", ""
+	}
+	if !o.ours.has(o.Metric) {
+		return target, "**" + notMeasured + "**"
 	}
 	if met {
 		return target, "met"

@@ -16,6 +16,8 @@ const (
 	endMark   = "<!-- peers:end -->"
 )
 
+const notMeasured = "not measured"
+
 // Splice replaces what lies between the marks of a page. A page without marks gets
 // them at its end.
 func Splice(page, text string) (string, error) {
@@ -76,7 +78,11 @@ func writeGoals(b *strings.Builder, outcomes []outcome) {
 			what += " (not run: " + strings.Join(o.absent, ", ") + ")"
 		}
 		target, result := o.verdict()
-		writeLine(b, o.Case, what, number(o.figure)+o.unit(), number(slices.Min(o.values))+"–"+number(slices.Max(o.values)), target, result)
+		var figure, extremes string
+		if o.ours.has(o.Metric) {
+			figure, extremes = number(o.figure)+o.unit(), number(slices.Min(o.values))+"–"+number(slices.Max(o.values))
+		}
+		writeLine(b, o.Case, what, figure, extremes, target, result)
 	}
 	b.WriteString("\n")
 }
@@ -96,7 +102,11 @@ func writeFigures(b *strings.Builder, s Section, cases []*Case) {
 		for _, series := range c.Series {
 			cells := []string{name, series.Label}
 			for _, m := range s.Columns {
-				cells = append(cells, spread(series.values(m)))
+				cell := notMeasured
+				if series.has(m) {
+					cell = spread(series.values(m))
+				}
+				cells = append(cells, cell)
 			}
 			writeLine(b, append(cells, series.Setting)...)
 			name = ""

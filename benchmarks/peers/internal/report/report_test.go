@@ -36,6 +36,18 @@ func TestGoalsAreSetAgainstTheBestPeer(t *testing.T) {
 	}
 }
 
+func TestAFigureThatIsMissingMeetsNoGoal(t *testing.T) {
+	r := Results{[]Case{{Name: "case", Series: []Series{series("zero", LoopShare, 0), series("missing", Rate, 1)}}}}
+	text := r.Markdown([]Section{{Cases: []string{"case"}, Columns: []Metric{LoopShare}, Goals: []Goal{
+		{Case: "case", Peer: "zero", Metric: LoopShare, AtMost: 1}, {Case: "case", Peer: "missing", Metric: LoopShare, AtMost: 1},
+	}}})
+	for _, want := range []string{"zero | 0 | 0–0 | ≤ 1 | met |", "missing |  |  | ≤ 1 | **not measured** |", "| missing | not measured |"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("want %q in:\n%s", want, text)
+		}
+	}
+}
+
 func TestChartIsXMLWithBarsToScale(t *testing.T) {
 	r := Results{[]Case{{Name: "case", Series: []Series{series("us", Rate, 4e6), series("<them>", Rate, 1e6)}}}}
 	svg := r.Chart([]Section{{Chart: true, Goals: []Goal{{Case: "case", Peer: "us", Metric: Rate, Against: []string{"<them>"}}}}})

@@ -29,9 +29,18 @@ const (
 	Seconds   Metric = "job s"
 	FetchWait Metric = "fetch wait s"
 	Blocks    Metric = "remote blocks"
+
+	DiskShare     Metric = "% of the disk's MB/s"
+	ReadSize      Metric = "KiB/disk read"
+	DiskMegabytes Metric = "MB read from the disk"
+	LoopShare     Metric = "% of disk bytes read by loops"
+	SmallAlone    Metric = "small read ms, alone"
+	SmallBeside   Metric = "small read ms, meanwhile"
+	SmallWorst    Metric = "slowest small read ms"
+	SmallSlowdown Metric = "small read, meanwhile ÷ alone"
 )
 
-// A Sample is what one peer did in one round.
+// A Sample is what one peer did in one round. It lacks what could not be measured.
 type Sample map[Metric]float64
 
 // A Series is one peer's part in a case.
@@ -39,6 +48,14 @@ type Series struct {
 	Peer, Label string
 	Setting     string
 	Samples     []Sample // by round
+}
+
+// has reports whether the metric was measured in every round.
+func (s *Series) has(m Metric) bool {
+	return !slices.ContainsFunc(s.Samples, func(sample Sample) bool {
+		_, measured := sample[m]
+		return !measured
+	})
 }
 
 func (s *Series) values(m Metric) []float64 {
