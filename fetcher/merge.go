@@ -39,8 +39,8 @@ type Merge struct {
 // Otherwise it first fetches everything, and keeps what does not fit in a
 // temporary file in SpillDir.
 //
-// A merge takes what it can of a Budget, up to MaxBytes, but leaves a quarter of the
-// budget free. To have several open on one, as a join does, give each its share as
+// A merge takes what it can of a Budget, up to MaxBytes, but leaves a part of it
+// free for others. To have several open on one, as a join does, give each its share as
 // MaxBytes; otherwise the later ones keep more in their files.
 func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) {
 	if err := plan.Validate(request.Shuffle, request.Partitions, request.Sources); err != nil {

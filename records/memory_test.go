@@ -117,14 +117,15 @@ func TestASharedBudgetIsDrawnOnAndNeverAwaited(t *testing.T) {
 		for i := 0; i < 200_000 && yield(i, i); i++ {
 		}
 	})
-	for _, free := range []int64{0, 2 << 20} {
+	const reserve = 2 << 20 // a quarter, which is left for reads and writers to start with
+	for free, usable := range map[int64]int64{0: 0, reserve: 0, reserve + 2<<20: 2 << 20} {
 		budget := shuffle.NewBudget(8 << 20)
 		must(t, budget.Acquire(t.Context(), 8<<20-free))
 		var m Metrics
 		opts := Options{Budget: budget, SpillDir: t.TempDir(), OnFinish: func(got Metrics) { m = got }}
 		_, err := collect(ReduceByKey(schema, func(a, _ int) int { return a }).InPlace(t.Context(), 0, input, opts))
 		must(t, err)
-		if m.RecordsWritten != 200_000 || m.Spills == 0 || m.PeakBytes < free || m.PeakBytes > free+maxOverdraft || !budget.TryAcquire(free) {
+		if m.RecordsWritten != 200_000 || m.Spills == 0 || m.PeakBytes < usable || m.PeakBytes > usable+maxOverdraft || !budget.TryAcquire(free) {
 			t.Errorf("with %d bytes free: %+v", free, m)
 		}
 	}

@@ -15,7 +15,7 @@ type Options struct {
 	// The map's writer and the fetcher's read have limits of their own.
 	MaxBytes int64
 	// Budget, if set, is drawn on as well, and the call spills early when it runs
-	// dry. The call never waits for it, since the task's own writer or read may
+	// low. The call never waits for it, since the task's own writer or read may
 	// be what holds it; instead it overdraws by up to 1 MiB.
 	Budget shuffle.Budget
 	// SpillDir is the directory for spill files. The default is [os.TempDir].

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -41,7 +42,7 @@ func (l *lab) buildSluice(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := []string{"build", "-C", dir, "-buildvcs=false", "-o", l.path("sluice")}
+	args := []string{"build", "-C", dir, "-buildvcs=false"}
 	if l.profile != "" {
 		source := strings.Replace(profiler, "package profiled", "package main", 1)
 		overlay, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(dir, "tools", "sluice", "profiled.go"): l.path("profiled.go")}})
@@ -52,8 +53,11 @@ func (l *lab) buildSluice(ctx context.Context) error {
 		}
 		args = append(args, "-overlay", l.path("overlay.json"))
 	}
-	if output, err := exec.CommandContext(ctx, "go", append(args, "./tools/sluice")...).CombinedOutput(); err != nil {
-		return fmt.Errorf("build sluice: %w\n%s", err, output)
+	for _, more := range [][]string{{"-o", l.path("sluice")}, {"-o", l.path(namedLoopsProgram), namedLoopsFlag}} {
+		build := exec.CommandContext(ctx, "go", slices.Concat(args, more, []string{"./tools/sluice"})...)
+		if output, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("build sluice: %w\n%s", err, output)
+		}
 	}
 	return nil
 }

@@ -8,8 +8,14 @@ import (
 	"github.com/sluice-shuffle/sluice/benchmarks/peers/internal/report"
 )
 
-// loopThread is the name that Sluice's server gives the threads of its event loops.
-const loopThread = "sluice-loop"
+// The kernel counts disk reads by thread, and goroutines move between threads. So the
+// rows that ask who read the disk use a server that is linked to keep each event loop
+// on one thread, with a name.
+const (
+	loopThread        = "sluice-loop"
+	namedLoopsProgram = "sluice-named-loops"
+	namedLoopsFlag    = "-ldflags=-X github.com/sluice-shuffle/sluice/engine/internal/transport.threadName=" + loopThread
+)
 
 // meterDisk runs work, and adds to its sample what the modelled disk did meanwhile.
 // On the machine's own disk it adds nothing.

@@ -57,11 +57,6 @@ func gp3Row() row {
 		for _, w := range []workload{inOrder, inOrder.atRandom()} {
 			share := report.Goal{Metric: report.DiskShare, AtLeast: c.share}
 			readSize := report.Goal{Metric: report.ReadSize, AtLeast: 200}
-			// Small blocks make large reads only with their neighbours, which a random
-			// order does not ask for next. There these two figures are only shown.
-			if w.random && w.shape.Size < 200*kib {
-				share.AtLeast, readSize.AtLeast = 0, 0
-			}
 			r.cases = append(r.cases, w)
 			for _, goal := range []report.Goal{
 				share, readSize,

@@ -64,6 +64,7 @@ type tuning struct {
 // finds its best setting.
 func (l *lab) enter(ctx context.Context, r *row, w workload, p peer) (_ contestant, err error) {
 	p.server.descriptors = r.descriptors
+	p.server.namedLoops = p.server.kind == sluiceServer && l.sluice == "" && slices.Contains(r.Columns, report.LoopShare)
 	e := &entrant{lab: l, row: r, name: w.name, random: w.random, peer: p}
 	if e.server, err = l.server(ctx, p.server); err != nil {
 		return nil, err

@@ -36,6 +36,7 @@ type serverSpec struct {
 	kind            string
 	epoll, tls, aes bool
 	second          bool // beside one that is otherwise the same
+	namedLoops      bool // each event loop keeps to a thread named loopThread
 	descriptors     int
 	volume          *volume // set by lab.server
 }
@@ -187,7 +188,11 @@ func (l *lab) sluiceCommand(spec serverSpec) *exec.Cmd {
 	if spec.aes {
 		args = append(args, "--dir", l.volume.path("state-aes"), "--spark-secret-file", l.path("secret"), "--spark-require-encryption")
 	}
-	cmd := exec.Command(l.path("sluice"), append(args, "--dir", l.volume.path("store"))...)
+	program := l.path("sluice")
+	if spec.namedLoops {
+		program = l.path(namedLoopsProgram)
+	}
+	cmd := exec.Command(program, append(args, "--dir", l.volume.path("store"))...)
 	cmd.Env = testbin.Environ()
 	return cmd
 }

@@ -47,9 +47,9 @@ func Acquire(ctx context.Context, b shuffle.Budget, n int64) error {
 	return nil
 }
 
-// TryGrow takes n bytes if a quarter of the budget stays free after that.
+// TryGrow takes n bytes if a quarter of the budget, or 64 MiB, stays free after that.
 func TryGrow(b shuffle.Budget, n int64) bool {
-	reserve := b.Limit() / 4
+	reserve := min(b.Limit()/4, 64<<20)
 	if !b.TryAcquire(n + reserve) {
 		return false
 	}

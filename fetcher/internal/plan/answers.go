@@ -24,6 +24,10 @@ func (p *Planner) Return(b *Batch, now time.Duration) {
 		b.Discard()
 		return
 	}
+	if b.stage == probing {
+		p.returnProbe(b)
+		return
+	}
 	served := false
 	for i := range b.spans {
 		s, a := &b.spans[i], &b.answers[i]

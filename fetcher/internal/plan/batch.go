@@ -60,6 +60,7 @@ const (
 	ready
 	consumed // but the consumer still holds a block of it
 	recalled // sent, and no longer wanted
+	probing  // sent for a survey
 )
 
 // An answer is what came back for a span.

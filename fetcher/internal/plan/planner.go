@@ -17,6 +17,7 @@ type Planner struct {
 	work   workQueue
 	router router
 	cursor cursor
+	survey *survey // once the read is about to fail
 
 	batches []*Batch // that are delayed, sent or ready, in no order
 	delayed []*Batch
@@ -177,7 +178,7 @@ func (b *Batch) wanted() bool {
 
 // Done reports whether the consumer has had every block.
 func (p *Planner) Done() bool {
-	return p.work.empty() && !slices.ContainsFunc(p.batches, (*Batch).wanted)
+	return p.survey == nil && p.work.empty() && !slices.ContainsFunc(p.batches, (*Batch).wanted)
 }
 
 // Close cancels what is in flight, and frees all but the retained blocks. The bytes

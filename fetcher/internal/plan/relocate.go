@@ -16,8 +16,8 @@ func (p *Planner) awaitLocate(s *span) {
 		history.locate = r.asked + 1
 		r.wantsLocate = true
 	}
-	if p.err == nil && (!p.config.CanLocate || r.answered >= history.locate) {
-		p.err = r.failure(s, p.work.sources)
+	if !p.config.CanLocate || r.answered >= history.locate {
+		p.giveUp(s)
 	}
 	p.work.push(*s)
 }

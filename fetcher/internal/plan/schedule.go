@@ -24,6 +24,9 @@ func (p *Planner) Deadline() (at time.Duration, ok bool) {
 			at, ok = t, true
 		}
 	}
+	if p.survey != nil {
+		return 0, false
+	}
 	for _, b := range p.delayed {
 		consider(max(b.notBefore, b.Node.retryAt))
 	}
@@ -43,6 +46,9 @@ func (p *Planner) Deadline() (at time.Duration, ok bool) {
 func (p *Planner) Schedule(now time.Duration, blocked bool) (send []*Batch, short int64) {
 	p.changed, p.freed, p.freedBlocks = false, 0, 0
 	p.toSend = p.toSend[:0]
+	if p.survey != nil {
+		return nil, 0
+	}
 	p.expire(now)
 
 	var s span
