@@ -205,3 +205,24 @@ func TestTmpfsIsHotAndOverlayfsGoesToWorkers(t *testing.T) {
 		t.Errorf("overlayfs: %d jobs, %+v", work, sent)
 	}
 }
+
+func TestAFileIsReopenedWithoutItsIndexWhereOpenat2IsMissing(t *testing.T) {
+	if !inChild(t, nil) {
+		return
+	}
+	forbid(t, unix.SYS_OPENAT2)
+	r := &rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t)}
+	var outputs []*testfiles.Output
+	for m := range 10 {
+		outputs = append(outputs, r.Add(id.Output(m, 0), 100))
+	}
+	r.start(engine.Options{MaxOpenFiles: 1})
+	c := r.connect()
+	for _, o := range slices.Repeat(outputs, 3) {
+		c.fetch(spanOf(o, 0, 0))
+		c.expect(o.Blocks[0])
+	}
+	if cache := r.engine.Stats().Cache; cache.Loads != 10 || cache.Reopens < 18 {
+		t.Errorf("%+v", cache)
+	}
+}

@@ -51,6 +51,9 @@ func (r *Read) await(ctx context.Context, take func(*plan.Planner, *plan.Piece) 
 // update passes the batches that have come to the planner, and the losses that it
 // finds to the callbacks. It ends the read if that cannot go on.
 func (r *Read) update() error {
+	if r.err != nil {
+		return r.err
+	}
 	r.collect()
 	if losses := r.planner.TakeLosses(); len(losses) > 0 {
 		r.callbacks = append(r.callbacks, func() { r.options.reportLost(losses) })

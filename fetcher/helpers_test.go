@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -142,6 +143,8 @@ type tap struct {
 	// edit may change a payload, and says whether to cut the connection within it.
 	edit func(payload []byte) (cut bool)
 
+	frames atomic.Int64 // that were written
+
 	mu            sync.Mutex
 	now, peak     asked
 	spans, joined int
@@ -232,6 +235,7 @@ func (c *tapConn) Read(p []byte) (int, error) {
 
 func (c *tapConn) Write(p []byte) (n int, err error) {
 	c.out = frames(append(c.out, p...), func(h wire.Header, body, whole []byte) {
+		c.frames.Add(1)
 		cut, end := false, wire.HeaderLen+h.Len
 		for _, d := range answersIn(h, body) {
 			c.mu.Lock()

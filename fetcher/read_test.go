@@ -360,3 +360,19 @@ func TestBlocksCostNoAllocation(t *testing.T) {
 		})
 	}
 }
+
+func TestSmallBlocksOfManyMapsComeInAFewFrames(t *testing.T) {
+	const maps = 500
+	c := newCluster(t).add(maps, 1000)
+	if !testenv.LoopsRead(t, c.Dir) {
+		t.Skip("here each block is answered when a worker has read it")
+	}
+	tap, addr := c.serveTapped(nil)
+	f, request := c.fetcher(fetcher.Options{}), c.request(addr)
+	c.readAll(f, request) // loads the indexes
+	before := tap.frames.Load()
+	c.readAll(f, request)
+	if frames := tap.frames.Load() - before; frames > maps/10 {
+		t.Errorf("%d frames for %d blocks", frames, maps)
+	}
+}

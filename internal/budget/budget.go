@@ -47,13 +47,15 @@ func Acquire(ctx context.Context, b shuffle.Budget, n int64) error {
 	return nil
 }
 
-// TryGrow takes n bytes if a quarter of the budget, or 64 MiB, stays free after that.
+// reserve is the part of a budget that is kept for needs: a quarter, up to 64 MiB.
+func reserve(b shuffle.Budget) int64 { return min(b.Limit()/4, 64<<20) }
+
+// TryGrow takes n bytes if the reserve stays free after that.
 func TryGrow(b shuffle.Budget, n int64) bool {
-	reserve := min(b.Limit()/4, 64<<20)
-	if !b.TryAcquire(n + reserve) {
+	if !b.TryAcquire(n + reserve(b)) {
 		return false
 	}
-	b.Release(reserve)
+	b.Release(reserve(b))
 	return true
 }
 
@@ -61,18 +63,8 @@ func TryGrow(b shuffle.Budget, n int64) bool {
 func Awaited() bool { return waiters.Load() > 0 }
 
 // Contended reports whether someone may be waiting for the budget. That includes
-// the caller's own code, which shows as a budget that grants nothing.
-func Contended(b shuffle.Budget) bool {
-	if Awaited() {
-		return true
-	}
-	probe := min(b.Limit()/4, shuffle.PieceSize)
-	if !b.TryAcquire(probe) {
-		return true
-	}
-	b.Release(probe)
-	return false
-}
+// the caller's own code, which shows as a budget that does not grant its reserve.
+func Contended(b shuffle.Budget) bool { return Awaited() || !TryGrow(b, 0) }
 
 // Starved reports whether calls of Acquire have waited for a while, none of them
 // being served.
