@@ -97,7 +97,7 @@ func (j *job) runMaps(ctx context.Context, splits []split) error {
 		if j.opts.Binary {
 			return nil
 		}
-		return sniff(in, start, j.opts.Warn)
+		return sniff(in.name, start, j.opts.Warn)
 	}
 	return j.each(ctx, len(splits), scanBuffer, func(ctx context.Context, m int, node *sluice.Node, buf []byte) error {
 		w, err := node.Create(ctx, shuffleID.Output(m, 0), sluice.WriteOptions{MaxBytes: j.plan.transportBytes})

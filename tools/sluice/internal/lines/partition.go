@@ -24,7 +24,7 @@ func Partition(name string, r io.Reader, partitions int, warn func(string), emit
 	if string(start) == bom {
 		return nil // how some editors save an empty file
 	}
-	if err := sniff(&input{name: name}, start, warn); err != nil {
+	if err := sniff(name, start, warn); err != nil {
 		return err
 	}
 	scanner := bufio.NewScanner(buffered)

@@ -73,6 +73,7 @@ func TestAFileThatShrinksIsAnError(t *testing.T) {
 }
 
 func TestSniff(t *testing.T) {
+	header := strings.Repeat("m", 257)
 	for text, want := range map[string]string{
 		"\xff\xfea\x00\r\x00\n\x00":                   "UTF-16",
 		"\xfe\xff\x00a\x00\n\x00b":                    "UTF-16",
@@ -81,16 +82,26 @@ func TestSniff(t *testing.T) {
 		"\xff\xfe\x00\x00a\x00\x00\x00\n\x00\x00\x00": "UTF-32",
 		"\x1f\x8b\x08\x00":                            "gzip",
 		"a\rb\r":                                      "CR alone",
-		"\xff\xfe\x00binary\tvalue\n\x00\n":           "",
-		"\xff\xfe\n\x00\n":                            "",
-		"\xff\xfeab":                                  "",
+		"\xff\xfeab":                                  "UTF-16",
+		"\x00\x00\xfe\xff":                            "UTF-32",
+		"a\x00\n\x00":                                 "",
+		"BZh91AY&SY\x00":                              "bzip2",
+		"BZh1\x17rE8P\x90":                            "bzip2",
+		"BZh9 is a key\n":                             "",
+		"BZh":                                         "",
+		"\x04\x22\x4d\x18":                            "lz4",
+		"7z\xbc\xaf\x27\x1c":                          "7z",
+		"7z\tPK\n":                                    "",
+		header + "ustar\x0000":                        "tar",
+		header + "ustar  \x00":                        "tar",
+		header + "ustard\n":                           "",
 		"a,b\n":                                       "no tabs",
 		"a\tb,c\n":                                    "",
 		"a\r":                                         "",
 		"a\rb\r\n":                                    "",
 	} {
 		var said string
-		if err := sniff(&input{name: "data.CSV", size: int64(len(text))}, []byte(text), func(s string) { said = s }); errors.Is(err, ErrWideText) {
+		if err := sniff("data.CSV", []byte(text), func(s string) { said = s }); errors.Is(err, ErrWideText) {
 			said = err.Error()
 		}
 		if !strings.Contains(said, want) || want == "" && said != "" {
