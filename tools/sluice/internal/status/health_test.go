@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"os"
-	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -45,13 +44,13 @@ func TestOnlyTheLastFailingDiskEndsReadiness(t *testing.T) {
 	}
 	node := startNode(t, sluice.Options{Dirs: []string{t.TempDir(), t.TempDir()}})
 	w, disks := serve(t, partsOf(node)), node.Store().Disks()
-	unmount(t, node, 0)
+	breakDisk(t, node, 0)
 	w.want("/readyz", http.StatusOK)
 	w.want("/metrics", http.StatusOK, `sluice_store_disk_failing{disk="`+disks[0].Dir+`"} 1`, `sluice_store_disk_failing{disk="`+disks[1].Dir+`"} 0`)
 	if got := w.report().Service.Disks; got[0].State != "failing" || got[0].Problem == "" || got[1].State != "ok" {
 		t.Errorf("%+v", got)
 	}
-	unmount(t, node, 1)
+	breakDisk(t, node, 1)
 	w.want("/readyz", http.StatusServiceUnavailable, "not ready: no disk works", disks[0].Dir, disks[1].Dir)
 }
 
@@ -106,15 +105,13 @@ func awaitFull(t *testing.T, node *sluice.Node) {
 	testenv.Until(t, "the disk is full", func() bool { return errors.Is(node.Store().Disks()[0].Err, shuffle.ErrNoSpace) })
 }
 
-// unmount leaves the store's directory empty, as a lost mount does.
-func unmount(t *testing.T, node *sluice.Node, disk int) {
+// breakDisk puts a file in the place of the store's directory.
+func breakDisk(t *testing.T, node *sluice.Node, disk int) {
 	t.Helper()
 	dir := node.Store().Disks()[disk].Dir
-	entries, err := os.ReadDir(dir)
-	must(t, err)
-	for _, entry := range entries {
-		must(t, os.RemoveAll(filepath.Join(dir, entry.Name())))
-	}
+	testenv.Until(t, "the directory is replaced", func() bool { // the store may be quicker, and make it again
+		return os.RemoveAll(dir) == nil && os.WriteFile(dir, nil, 0o600) == nil
+	})
 	testenv.Until(t, "the disk is set aside", func() bool {
 		_, _ = node.Store().List(t.Context(), shuffle.AppScope("app"), shuffle.OutputID{}, 1) // makes it look
 		return node.Store().Disks()[disk].Err != nil
