@@ -28,6 +28,7 @@ const (
 	KindReply    Kind = 0x01 // the answer to any request but a fetch
 	KindError    Kind = 0x02 // a whole request failed; with id 0, the connection
 	KindAuth     Kind = 0x03
+	KindPing     Kind = 0x04 // asks for any answer, as a sign of life
 	KindFetch    Kind = 0x08
 	KindData     Kind = 0x09
 	KindFailed   Kind = 0x0a // one span of a fetch failed
