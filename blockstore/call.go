@@ -26,11 +26,20 @@ func (d *disk) hungError() error {
 	return shuffle.ErrIO.Errorf("%q: %w within %v", d.fs.Path, errHung, d.store.opts.DiskTimeout)
 }
 
+type boundedKey struct{}
+
+// bounded returns a context under which each step times out, even in a store with
+// one disk. Listing and removal need that, because a client waits for them for as
+// long as the server lives.
+func bounded(ctx context.Context) context.Context { return context.WithValue(ctx, boundedKey{}, true) }
+
+func isBounded(ctx context.Context) bool { return ctx.Value(boundedKey{}) != nil }
+
 // call runs one short step on a disk, so that the caller can go on to the other
 // disks if this one hangs. The step may outlive the call, so it must write to no
 // variable of the caller's; undo, unless nil, gets a value that came too late.
 func call[T any](ctx context.Context, d *disk, step func() (T, error), undo func(T)) (T, error) {
-	if len(d.store.opts.Dirs) > 1 {
+	if len(d.store.opts.Dirs) > 1 || isBounded(ctx) {
 		return watched(ctx, d, step, undo)
 	}
 	if err := d.store.ready(ctx); err != nil {

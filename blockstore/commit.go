@@ -34,7 +34,7 @@ func (s *Store) begin(ctx context.Context, id shuffle.OutputID, size int64) (*te
 }
 
 func (d *disk) begin(id shuffle.ID, size int64) (*temp, error) {
-	if !d.marked.Load() {
+	if !d.prepared() {
 		if err := d.makeControl(); err != nil {
 			return nil, d.report(err)
 		}
@@ -42,7 +42,7 @@ func (d *disk) begin(id shuffle.ID, size int64) (*temp, error) {
 	if _, err := d.roomFor(size); err != nil {
 		return nil, err
 	}
-	t, err := d.createTemp(tempPrefix(shuffle.ShuffleScope(id)))
+	t, err := d.createTempFor(id)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (d *disk) begin(id shuffle.ID, size int64) (*temp, error) {
 // After an error the output is absent, unless the disk hung, or failed to sync a
 // directory, after the index was moved: then it is whole.
 func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *shuffle.Index) (winner *shuffle.Index, err error) {
-	index, err := data.disk.createTemp(tempPrefix(shuffle.ShuffleScope(id.ID)))
+	index, err := data.disk.createTempFor(id.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +80,9 @@ func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *
 	// loss of power, or the name could never be read again.
 	for damaged := shuffle.ContentID(0); ; {
 		first, err := s.publish(ctx, id, data, index, damaged)
+		if errors.Is(err, errLockDeleted) {
+			first, err = s.publish(ctx, id, data, index, damaged)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -125,7 +128,12 @@ func (s *Store) publish(ctx context.Context, id shuffle.OutputID, data, index *t
 	if err := s.ready(ctx); err != nil {
 		return output{}, err
 	}
-	_, err = under(context.WithoutCancel(ctx), own, func() (none, error) { return none{}, own.install(id, data, index) }, nil)
+	_, err = under(context.WithoutCancel(ctx), own, func() (none, error) {
+		if err := own.confirm(); err != nil {
+			return none{}, err
+		}
+		return none{}, own.install(id, data, index)
+	}, nil)
 	return output{}, err
 }
 

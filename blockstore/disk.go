@@ -24,10 +24,12 @@ type disk struct {
 	fs    vfs.Dir
 	seed  uint64 // the hash of its path
 
-	marked atomic.Bool   // the lock file has been seen, so its absence means trouble
-	slots  chan struct{} // one for each call in progress
-	wanted atomic.Int64  // the size of the last file that did not fit
-	stuck  atomic.Int32  // calls that are past the timeout
+	origin atomic.Pointer[origin] // nil until the lock file has been seen
+	slots  chan struct{}          // one for each call in progress
+	wanted atomic.Int64           // the size of the last file that did not fit
+	stuck  atomic.Int32           // calls that are past the timeout
+
+	clock tombstoneClock
 
 	mu     sync.Mutex
 	status DiskStatus
@@ -122,22 +124,6 @@ func (d *disk) touch(name string) error {
 		return err
 	}
 	return f.Close()
-}
-
-var errUnmounted = errors.New("the disk is unmounted or was emptied; mount it, or open the store again")
-
-// mounted tells a file that is missing from a disk that is.
-func (d *disk) mounted() error {
-	_, err := d.fs.Stat(lockFile)
-	switch {
-	case err == nil:
-		d.marked.Store(true)
-	case !errors.Is(err, fs.ErrNotExist):
-		return err
-	case d.marked.Load():
-		return shuffle.ErrIO.Errorf("%q: %w", d.fs.Path, errUnmounted)
-	}
-	return nil
 }
 
 // isMissing reports whether err says that nothing of the store's has the name.

@@ -111,7 +111,11 @@ func (d *disk) restore() {
 // room returns how many bytes the disk has above its floor. If it has none, it
 // is set aside.
 func (d *disk) room() (int64, error) {
-	free, total, err := d.fs.Space()
+	var free, total int64
+	err := d.withRepair(func() (err error) {
+		free, total, err = d.fs.Space()
+		return err
+	})
 	if err != nil {
 		return 0, d.report(err)
 	}
@@ -148,6 +152,7 @@ func (d *disk) watch() {
 	for {
 		select {
 		case <-tick.C:
+			d.clock.forgetExpired(d.store.opts.TombstoneTTL)
 			d.check(d.store.life)
 		case <-d.store.life.Done():
 			return
@@ -162,12 +167,16 @@ func (d *disk) check(ctx context.Context) {
 }
 
 func (d *disk) probe() error {
-	if !d.marked.Load() {
+	if !d.prepared() {
 		if err := d.prepare(); err != nil {
 			return err
 		}
 	}
 	if err := d.mounted(); err != nil {
+		return err
+	}
+	// A disk that is mounted again is another volume than before.
+	if err := d.noteOrigin(); err != nil && !isMissing(err) {
 		return err
 	}
 	room, err := d.room()

@@ -1,12 +1,13 @@
 package blockstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
+	"strings"
 
+	"github.com/sluice-shuffle/sluice/blockstore/internal/paging"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -16,6 +17,9 @@ import (
 // It reads only the footer of each index. It fails if any disk cannot be read,
 // rather than pass part of the store off as the whole; but a listing of
 // everything passes over directories that the process may not enter.
+//
+// Pages that follow each other from the zero OutputID hold every output that was
+// there throughout. They may lack one that was committed after the first page.
 func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.OutputID, limit int) ([]shuffle.OutputInfo, error) {
 	if err := scope.Validate(); err != nil {
 		return nil, err
@@ -23,106 +27,121 @@ func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.Out
 	if limit < 1 {
 		return nil, shuffle.ErrInvalid.Errorf("the limit of a listing is %d; it must be at least 1", limit)
 	}
-	var all []shuffle.OutputInfo
-	for _, d := range s.disks {
-		infos, err := d.list(ctx, scope, after, limit)
-		if err != nil {
-			return nil, d.report(err)
+	ctx = bounded(ctx)
+	return s.pages.Page(scope, after, limit, func() ([]shuffle.OutputInfo, error) {
+		p := page{store: s, scope: scope, after: after, limit: limit}
+		if err := p.fill(ctx); err != nil {
+			return nil, err
 		}
-		all = append(all, infos...)
-	}
-	slices.SortStableFunc(all, func(a, b shuffle.OutputInfo) int { return a.ID.Compare(b.ID) })
-	all = slices.CompactFunc(all, func(a, b shuffle.OutputInfo) bool { return a.ID == b.ID })
-	return all[:min(limit, len(all))], nil
-}
-
-func (d *disk) list(ctx context.Context, scope shuffle.Scope, after shuffle.OutputID, limit int) (infos []shuffle.OutputInfo, err error) {
-	err = d.eachShuffle(ctx, scope, after.ID, func(id shuffle.ID) (more bool, err error) {
-		outputs, err := call(ctx, d, func() ([]shuffle.OutputID, error) { return d.outputs(id, scope) }, nil)
-		outputs = slices.DeleteFunc(outputs, func(id shuffle.OutputID) bool { return id.Compare(after) <= 0 })
-		slices.SortFunc(outputs, shuffle.OutputID.Compare)
-		for _, id := range outputs {
-			info, err := call(ctx, d, func() (shuffle.OutputInfo, error) { return d.describe(id) }, nil)
-			if isMissing(err) {
-				continue
-			} else if err != nil {
-				return false, err
-			}
-			if infos = append(infos, info); len(infos) == limit {
-				return false, nil
+		for _, d := range s.disks {
+			if err := d.do(ctx, d.mounted); err != nil {
+				return nil, d.report(err)
 			}
 		}
-		return true, err
+		return p.infos, nil
 	})
-	if err == nil {
-		err = d.do(ctx, d.mounted)
-	}
-	return infos, err
 }
 
-// eachShuffle visits in order the shuffles in scope, from the given one on.
-func (d *disk) eachShuffle(ctx context.Context, scope shuffle.Scope, from shuffle.ID, visit func(shuffle.ID) (more bool, err error)) error {
-	apps, err := call(ctx, d, func() ([]string, error) { return d.apps(scope) }, nil)
+// A page is the answer to one call of List, as it is gathered.
+type page struct {
+	store *Store
+	scope shuffle.Scope
+	after shuffle.OutputID
+	limit int
+	infos []shuffle.OutputInfo
+}
+
+// An entry is an app, a shuffle or an output, and a disk that has its name.
+type entry[T any] struct {
+	name T
+	disk *disk
+}
+
+func (p *page) full() bool { return len(p.infos) == p.limit }
+
+func (p *page) fill(ctx context.Context) error {
+	apps, err := readAll(ctx, p, shuffle.Scope{}, strings.Compare, func(d *disk) ([]string, error) { return d.apps(p.scope) })
 	if err != nil {
 		return err
 	}
-	_, named := scope.App()
-	for _, app := range apps {
-		if app < from.App {
-			continue
+	return eachFrom(p, apps, p.after.App, strings.Compare, func(app string, _ []entry[string]) error { return p.addApp(ctx, app) })
+}
+
+func (p *page) addApp(ctx context.Context, app string) error {
+	ids, err := readAll(ctx, p, shuffle.AppScope(app), compareShuffles, func(d *disk) ([]shuffle.ID, error) { return d.shuffles(app, p.scope) })
+	if err != nil {
+		return err
+	}
+	var from shuffle.ID
+	if app == p.after.App {
+		from = p.after.ID
+	}
+	return eachFrom(p, ids, from, compareShuffles, func(id shuffle.ID, _ []entry[shuffle.ID]) error { return p.addShuffle(ctx, id) })
+}
+
+func (p *page) addShuffle(ctx context.Context, id shuffle.ID) error {
+	compare := shuffle.OutputID.Compare
+	outputs, err := readAll(ctx, p, shuffle.ShuffleScope(id), compare, func(d *disk) ([]shuffle.OutputID, error) { return d.outputs(id, p.scope) })
+	if err != nil {
+		return err
+	}
+	return eachFrom(p, outputs, p.after, compare, func(id shuffle.OutputID, copies []entry[shuffle.OutputID]) error {
+		if id == p.after {
+			return nil
 		}
-		ids, err := call(ctx, d, func() ([]shuffle.ID, error) { return d.shuffles(app, scope) }, nil)
-		for i := 0; err == nil && i < len(ids); i++ {
-			if app == from.App && ids[i].Shuffle < from.Shuffle {
-				continue
+		for _, c := range copies {
+			info, err := call(ctx, c.disk, func() (shuffle.OutputInfo, error) { return c.disk.describe(id) }, nil)
+			if err == nil {
+				p.infos = append(p.infos, info)
 			}
-			var more bool
-			if more, err = visit(ids[i]); err == nil && !more {
-				return nil
+			if !isMissing(err) {
+				return c.disk.report(err)
 			}
 		}
-		if err != nil && (named || !errors.Is(err, fs.ErrPermission)) {
+		return nil
+	})
+}
+
+// readAll returns the sorted entries of one directory on all disks.
+func readAll[T any](ctx context.Context, p *page, dir shuffle.Scope, compare func(a, b T) int, read func(*disk) ([]T, error)) ([]entry[T], error) {
+	_, scopeIsNamed := p.scope.App()
+	_, dirIsNamed := dir.App()
+	return paging.Read(&p.store.pages, p.scope, dir, func() (entries []entry[T], _ error) {
+		for _, d := range p.store.disks {
+			names, err := call(ctx, d, func() ([]T, error) { return read(d) }, nil)
+			passOver := dirIsNamed && !scopeIsNamed && errors.Is(err, fs.ErrPermission)
+			if err != nil && !passOver {
+				return nil, d.report(err)
+			}
+			for _, name := range names {
+				entries = append(entries, entry[T]{name, d})
+			}
+		}
+		slices.SortFunc(entries, func(a, b entry[T]) int {
+			if order := compare(a.name, b.name); order != 0 {
+				return order
+			}
+			return slices.Index(p.store.disks, a.disk) - slices.Index(p.store.disks, b.disk)
+		})
+		return entries, nil
+	})
+}
+
+// eachFrom visits each name that does not sort before from, with its entries,
+// until the page is full.
+func eachFrom[T comparable](p *page, entries []entry[T], from T, compare func(a, b T) int, visit func(T, []entry[T]) error) error {
+	start, _ := slices.BinarySearchFunc(entries, from, func(e entry[T], from T) int { return compare(e.name, from) })
+	for start < len(entries) && !p.full() {
+		name, end := entries[start].name, start+1
+		for end < len(entries) && entries[end].name == name {
+			end++
+		}
+		if err := visit(name, entries[start:end]); err != nil {
 			return err
 		}
+		start = end
 	}
 	return nil
-}
-
-// apps returns, in order, the apps in scope that may have a directory.
-func (d *disk) apps(scope shuffle.Scope) (apps []string, err error) {
-	if app, ok := scope.App(); ok {
-		return []string{app}, nil
-	}
-	names, err := d.names(".")
-	for _, name := range names {
-		if app, ok := parseAppDir(name); ok {
-			apps = append(apps, app)
-		}
-	}
-	slices.Sort(apps)
-	return apps, err
-}
-
-// shuffles returns, in order, an app's shuffles in scope that may have a directory.
-func (d *disk) shuffles(app string, scope shuffle.Scope) (ids []shuffle.ID, err error) {
-	names, err := d.names(appDir(app))
-	only, isOne := scope.Shuffle()
-	for _, name := range names {
-		if n, ok := parseShuffleDir(name); ok && (!isOne || n == only.Shuffle) {
-			ids = append(ids, shuffle.ID{App: app, Shuffle: n})
-		}
-	}
-	slices.SortFunc(ids, func(a, b shuffle.ID) int { return cmp.Compare(a.Shuffle, b.Shuffle) })
-	return ids, err
-}
-
-// outputs returns a shuffle's outputs in scope that may have an index.
-func (d *disk) outputs(id shuffle.ID, scope shuffle.Scope) ([]shuffle.OutputID, error) {
-	if one, ok := scope.Output(); ok {
-		return []shuffle.OutputID{one}, nil
-	}
-	names, err := d.names(shuffleDir(id))
-	return parseOutputFiles(id, names, indexSuffix), err
 }
 
 func (d *disk) describe(id shuffle.OutputID) (shuffle.OutputInfo, error) {

@@ -3,7 +3,9 @@ package blockstore
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"math/rand/v2"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -44,6 +46,22 @@ func (l *diskLock) release() {
 	}
 }
 
+var errLockDeleted = shuffle.ErrBusy.Errorf("the store's lock file was deleted while it was locked")
+
+// confirm fails if the locked file has been deleted, since another process may
+// then have made and locked a new one.
+func (l *diskLock) confirm() error {
+	locked, err := l.file.OS.Stat()
+	if err != nil {
+		return err
+	}
+	current, err := l.fs.Stat(lockFile)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(locked, current) {
+		return errLockDeleted
+	}
+	return err
+}
+
 // under is call for a step that needs the disk's lock.
 func under[T any](ctx context.Context, l *diskLock, step func() (T, error), undo func(T)) (T, error) {
 	return call(ctx, l.disk, func() (zero T, _ error) {
@@ -69,9 +87,15 @@ func insist[T any](step func() (T, error)) (T, error) {
 // lock waits for the locks of all disks. It takes all or none, so processes that
 // list their directories in different orders cannot deadlock.
 func (s *Store) lock(ctx context.Context) (*hold, error) {
-	asked := time.Now()
+	asked, patience := time.Now(), 2*s.opts.DiskTimeout
+	var overdue <-chan time.Time
+	if isBounded(ctx) {
+		overdue = time.After(patience)
+	}
 	select {
 	case s.turn <- none{}:
+	case <-overdue:
+		return nil, shuffle.ErrBusy.Errorf("the store has been locked for %v; a commit may be stuck on a disk", patience)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-s.life.Done():
@@ -84,7 +108,7 @@ func (s *Store) lock(ctx context.Context) (*hold, error) {
 			return h, nil
 		}
 		h.unlock()
-		if patience := 2 * s.opts.DiskTimeout; err == nil && time.Since(asked) > patience {
+		if err == nil && time.Since(asked) > patience {
 			err = shuffle.ErrBusy.Errorf("another process has held %q for %v; it may be stopped, or stuck on a disk",
 				busy.fs.Abs(lockFile), patience)
 		}
@@ -94,6 +118,20 @@ func (s *Store) lock(ctx context.Context) (*hold, error) {
 		}
 		time.Sleep(pause/2 + rand.N(pause)) // flock cannot both wait and be cancelled
 	}
+}
+
+// locked takes the store's lock for one step on this disk.
+func locked[T any](ctx context.Context, d *disk, step func() (T, error)) (zero T, _ error) {
+	h, err := d.store.lock(ctx)
+	if err != nil {
+		return zero, err
+	}
+	defer h.release()
+	l, err := h.on(d)
+	if err != nil {
+		return zero, err
+	}
+	return under(ctx, l, step, nil)
 }
 
 // try locks the disks in turn, and returns the first that another has locked.
@@ -119,8 +157,14 @@ var errUnused = shuffle.ErrInvalid.Errorf("no store has written to the directory
 
 func (d *disk) tryLock() (*diskLock, error) {
 	file, err := d.fs.TryLock(lockFile)
-	if isMissing(err) && !d.marked.Load() {
+	if isMissing(err) && !d.prepared() {
 		return nil, errUnused
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = d.repair()
+		if err == nil {
+			file, err = d.fs.TryLock(lockFile)
+		}
 	}
 	if file == nil {
 		return nil, d.report(err)

@@ -24,6 +24,9 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 	if _, err := namedApp(scope); err != nil {
 		return 0, err
 	}
+	ctx = bounded(ctx)
+	s.countRemoval(scope, 1)
+	defer s.countRemoval(scope, -1)
 	h, err := s.lock(ctx)
 	if err != nil {
 		return 0, err
@@ -35,23 +38,65 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 			return errors.Join(d.bury(scope), d.voidWriters(scope))
 		})
 	}
-	removed, err := 0, h.missed
-	var cleared []*disk
-	for _, l := range h.locks {
-		n, failed := under(ctx, l, func() (int, error) { return l.remove(scope) }, nil)
-		removed, err = removed+n, errors.Join(err, failed)
-		if failed == nil {
-			cleared = append(cleared, l.disk)
+	removals, failures := make([]removal, len(h.locks)), make([]error, len(h.locks))
+	for i, l := range h.locks {
+		removals[i], failures[i] = under(ctx, l, func() (removal, error) { return l.remove(scope) }, nil)
+	}
+	locks, err := h.locks, h.missed
+	h.release()
+	for i, l := range locks {
+		for failures[i] == nil && len(removals[i].pending) > 0 {
+			var batch removal
+			pending := removals[i].pending
+			batch, failures[i] = locked(ctx, l.disk, func() (removal, error) { return l.resume(scope, pending) })
+			removals[i].add(batch)
 		}
 	}
-	h.release()
-	for _, d := range cleared {
-		err = errors.Join(err, d.emptyTrash(ctx))
+	removed := 0
+	for i, l := range locks {
+		if failures[i] == nil {
+			failures[i] = l.deleteTrash(ctx, removals[i].trash)
+		}
+		removed, err = removed+removals[i].outputs, errors.Join(err, failures[i])
 	}
 	if err != nil {
 		return removed, fmt.Errorf("removing %v: %w", scope, err)
 	}
 	return removed, nil
+}
+
+func (s *Store) countRemoval(scope shuffle.Scope, change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.removing[scope] += change
+	if s.removing[scope] == 0 {
+		delete(s.removing, scope)
+	}
+}
+
+// isRemoving reports whether a call of Remove is at work on the scope. A sweep
+// leaves that one alone, since the call counts what it finds.
+func (s *Store) isRemoving(scope shuffle.Scope) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.removing[scope] > 0
+}
+
+// removalBatch is how many shuffles Remove takes from a disk before it lets others
+// have the lock.
+const removalBatch = 64
+
+// A removal is the progress of Remove on one disk.
+type removal struct {
+	outputs int
+	trash   []string     // the entries that it has put there
+	pending []shuffle.ID // the shuffles that are left for later batches
+}
+
+func (r *removal) add(batch removal) {
+	r.outputs += batch.outputs
+	r.trash = append(r.trash, batch.trash...)
+	r.pending = batch.pending
 }
 
 func namedApp(scope shuffle.Scope) (string, error) {
@@ -62,19 +107,34 @@ func namedApp(scope shuffle.Scope) (string, error) {
 	return app, scope.Validate()
 }
 
-func (d *disk) remove(scope shuffle.Scope) (int, error) {
+// remove does the first batch of a removal.
+func (d *disk) remove(scope shuffle.Scope) (r removal, err error) {
 	if id, ok := scope.Output(); ok {
-		return d.dropOutput(id, d.trash)
+		r.outputs, err = d.dropOutput(id, func(data string) error {
+			entry, err := d.trash(data)
+			r.trash = []string{entry}
+			return err
+		})
+		return r, err
 	}
 	// A disk that is too full for a tombstone is the one most in need of clearing.
 	buryErr := d.bury(scope)
 	if buryErr != nil && !vfs.IsFull(buryErr) {
-		return 0, buryErr
+		return r, buryErr
 	}
 	if err := d.voidWriters(scope); err != nil {
-		return 0, err
+		return r, err
 	}
-	n, err := d.drop(scope)
+	app, _ := scope.App()
+	ids, err := d.shuffles(app, scope)
+	if err != nil {
+		return r, err
+	}
+	batch := removalBatch
+	if buryErr != nil {
+		batch = len(ids) // no tombstone keeps writers out between batches
+	}
+	r, err = d.dropShuffles(ids, batch)
 	if err == nil && buryErr != nil {
 		names, _ := d.names(trashDir) // if this frees nothing, bury says so
 		for _, name := range names {
@@ -83,9 +143,22 @@ func (d *disk) remove(scope shuffle.Scope) (int, error) {
 		err = d.bury(scope)
 	}
 	if err != nil {
-		return n, err
+		return r, err
 	}
-	return n, d.syncDirs(removedDir)
+	return r, d.syncDirs(removedDir)
+}
+
+// resume does the next batch of a removal. If the tombstone has gone, whoever
+// lifted it has finished the removal, and the names may be in use again.
+func (d *disk) resume(scope shuffle.Scope, pending []shuffle.ID) (removal, error) {
+	_, exists, err := d.tombstone(scope)
+	if err != nil {
+		return removal{}, err
+	}
+	if !exists {
+		return removal{}, d.mounted()
+	}
+	return d.dropShuffles(pending, removalBatch)
 }
 
 // voidWriters takes their files from the writers in scope, so that they cannot
@@ -100,26 +173,6 @@ func (d *disk) voidWriters(scope shuffle.Scope) error {
 	}
 	return err
 }
-
-// displace moves something out of the way, or deletes it where it cannot be
-// moved: on a full disk, or on Windows while a file beneath it is open.
-func (d *disk) displace(from, to string) error {
-	err := d.fs.Rename(from, to)
-	if err == nil {
-		return nil
-	}
-	if _, absent := d.fs.Stat(from); errors.Is(absent, fs.ErrNotExist) {
-		return d.mounted()
-	}
-	if vfs.IsFull(err) || vfs.IsDenied(err) || isMissing(err) {
-		return d.fs.RemoveAll(from)
-	}
-	return err
-}
-
-// trash removes a name at once. The slow work of deleting is left to emptyTrash,
-// which needs no lock.
-func (d *disk) trash(name string) error { return d.displace(name, trashDir+"/"+randomName()) }
 
 // dropOutput removes one output, the index first, and returns 1 if it was there.
 func (d *disk) dropOutput(id shuffle.OutputID, dispose func(data string) error) (n int, err error) {
@@ -140,50 +193,41 @@ func (d *disk) dropOutput(id shuffle.OutputID, dispose func(data string) error) 
 	return n, d.syncShuffle(id.ID)
 }
 
-// drop removes the shuffles in scope, and returns how many outputs they had.
-func (d *disk) drop(scope shuffle.Scope) (n int, err error) {
+// drop removes the shuffles in scope, and leaves their files for a sweep to delete.
+func (d *disk) drop(scope shuffle.Scope) error {
 	app, _ := scope.App()
 	ids, err := d.shuffles(app, scope)
-	if err != nil || len(ids) == 0 {
-		return 0, err
+	if err == nil {
+		_, err = d.dropShuffles(ids, len(ids))
 	}
-	for _, id := range ids {
+	return err
+}
+
+// dropShuffles moves at most limit of an app's shuffles to the trash.
+func (d *disk) dropShuffles(ids []shuffle.ID, limit int) (r removal, err error) {
+	if len(ids) == 0 {
+		return r, nil
+	}
+	limit = min(limit, len(ids))
+	for _, id := range ids[:limit] {
 		names, err := d.fs.Names(shuffleDir(id))
 		if isMissing(err) {
 			continue
+		} else if err != nil {
+			return r, err
 		}
-		if err == nil {
-			err = d.trash(shuffleDir(id))
-		}
+		entry, err := d.trash(shuffleDir(id))
 		if err != nil {
-			return n, err
+			return r, err
 		}
-		n += len(parseOutputFiles(id, names, indexSuffix))
+		r.outputs += len(parseOutputFiles(id, names, indexSuffix))
+		r.trash = append(r.trash, entry)
 	}
-	_ = d.fs.Remove(appDir(app)) // it fails unless it is empty
-	return n, d.syncDirs(appDir(app), ".")
-}
-
-// emptyTrash deletes what has been removed, file by file so that a long job is
-// not taken for a hung disk. Other processes may be doing the same.
-func (d *disk) emptyTrash(ctx context.Context) error {
-	list := func(dir string) ([]string, error) {
-		return call(ctx, d, func() ([]string, error) { return d.names(dir) }, nil)
+	r.pending = ids[limit:]
+	if len(r.pending) > 0 {
+		return r, nil
 	}
-	remove := func(name string) error { return d.do(ctx, func() error { return d.fs.RemoveAll(name) }) }
-	entries, err := list(trashDir)
-	for _, entry := range entries {
-		entry = trashDir + "/" + entry
-		names, failed := list(entry)
-		for i := 0; failed == nil && i < len(names); i++ {
-			failed = remove(entry + "/" + names[i])
-		}
-		if failed == nil {
-			failed = remove(entry)
-		}
-		if failed != nil && !errors.Is(failed, fs.ErrPermission) { // another user's is for that user to delete
-			return d.report(failed)
-		}
-	}
-	return d.report(err)
+	app := appDir(ids[0].App)
+	_ = d.fs.Remove(app) // it fails unless it is empty
+	return r, d.syncDirs(app, ".")
 }

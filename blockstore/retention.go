@@ -69,10 +69,7 @@ func (s *Store) expire(ctx context.Context, app string, since time.Time) error {
 			return err
 		}
 	}
-	err = h.each(ctx, func(d *disk) error {
-		_, err := d.drop(shuffle.AppScope(app))
-		return err
-	})
+	err = h.each(ctx, func(d *disk) error { return d.drop(shuffle.AppScope(app)) })
 	if err == nil {
 		s.opts.Logger.Info("cleared an abandoned app", "app", app, "retention", s.opts.Retention)
 	}

@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"slices"
-
-	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // A spill is a file of runs, one for each time that memory ran out. A run is a
@@ -70,7 +68,7 @@ func (s *spill) endRun() error {
 }
 
 func (w *Writer) newSpill() (*spill, error) {
-	file, err := w.data.disk.createTemp(tempPrefix(shuffle.ShuffleScope(w.id.ID)))
+	file, err := w.data.disk.createTempFor(w.id.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/blockstore/internal/paging"
 	"github.com/sluice-shuffle/sluice/blockstore/internal/vfs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -53,14 +54,16 @@ type Store struct {
 	disks   []*disk
 	content atomic.Uint64 // the last content id given out
 	turn    chan struct{} // held with the file locks, so that goroutines queue instead of polling
+	pages   paging.Cache
 
 	life context.Context // ends at Close
 	end  context.CancelFunc
 	work sync.WaitGroup // goroutines, except those stuck on a disk; see spawn
 
 	mu       sync.Mutex
-	temps    map[*temp]struct{}   // files being written, for Close to delete
-	lastUsed map[string]time.Time // by app; kept only if there is a Retention
+	temps    map[*temp]struct{}    // files being written, for Close to delete
+	lastUsed map[string]time.Time  // by app; kept only if there is a Retention
+	removing map[shuffle.Scope]int // how many calls of Remove are under way
 }
 
 var (
@@ -100,7 +103,7 @@ func open(ctx context.Context, opts Options, fault vfs.Fault) (*Store, error) {
 
 	s := &Store{
 		opts: opts, opened: time.Now(), turn: make(chan struct{}, 1),
-		temps: map[*temp]struct{}{}, lastUsed: map[string]time.Time{},
+		temps: map[*temp]struct{}{}, lastUsed: map[string]time.Time{}, removing: map[shuffle.Scope]int{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.content.Store(rand.Uint64())

@@ -60,15 +60,7 @@ func (s *Store) sweepRegularly() {
 func tidy[T any](ctx context.Context, d *disk, find func() ([]T, error), fix func(T) error) error {
 	items, err := call(ctx, d, find, nil)
 	for i := 0; err == nil && i < len(items); i++ {
-		var h *hold
-		if h, err = d.store.lock(ctx); err != nil {
-			break
-		}
-		var l *diskLock
-		if l, err = h.on(d); err == nil {
-			_, err = under(ctx, l, func() (none, error) { return none{}, fix(items[i]) }, nil)
-		}
-		h.release()
+		_, err = locked(ctx, d, func() (none, error) { return none{}, fix(items[i]) })
 		if errors.Is(err, fs.ErrPermission) { // another user's is for that user to sweep
 			err = nil
 		}
@@ -101,7 +93,7 @@ func (d *disk) sweepTemps(ctx context.Context) error {
 	}, func(name string) error {
 		return d.ifAbandoned(name, func() error {
 			d.store.opts.Logger.Debug("sweeping the file of a dead writer", "dir", d.fs.Path, "file", name)
-			return d.trash(tempDir + "/" + name)
+			return d.discard(tempDir + "/" + name)
 		})
 	})
 }
@@ -119,9 +111,9 @@ func (d *disk) sweepTombstones(ctx context.Context) error {
 	}, func(scope shuffle.Scope) error {
 		left, exists, err := d.tombstone(scope)
 		switch {
-		case !exists:
+		case !exists || d.store.isRemoving(scope):
 		case left > 0:
-			_, err = d.drop(scope)
+			err = d.drop(scope)
 		default:
 			err = d.lift(scope)
 		}
@@ -131,18 +123,31 @@ func (d *disk) sweepTombstones(ctx context.Context) error {
 
 // sweepHalves deletes each data file without an index, and each index without data.
 func (d *disk) sweepHalves(ctx context.Context) error {
-	return d.eachShuffle(ctx, shuffle.Scope{}, shuffle.ID{}, func(id shuffle.ID) (bool, error) {
-		return true, tidy(ctx, d, func() ([]shuffle.OutputID, error) { return d.halves(id) }, func(id shuffle.OutputID) error {
-			_, err := d.fs.Stat(outputFile(id, indexSuffix))
-			if err == nil {
-				_, err = d.fs.Stat(outputFile(id, dataSuffix))
-			}
-			if errors.Is(err, fs.ErrNotExist) {
-				_, err = d.dropOutput(id, d.trash)
-			}
+	apps, err := call(ctx, d, func() ([]string, error) { return d.apps(shuffle.Scope{}) }, nil)
+	if err != nil {
+		return err
+	}
+	for _, app := range apps {
+		ids, err := call(ctx, d, func() ([]shuffle.ID, error) { return d.shuffles(app, shuffle.Scope{}) }, nil)
+		for i := 0; err == nil && i < len(ids); i++ {
+			err = tidy(ctx, d, func() ([]shuffle.OutputID, error) { return d.halves(ids[i]) }, d.dropIfHalf)
+		}
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return err
-		})
-	})
+		}
+	}
+	return nil
+}
+
+func (d *disk) dropIfHalf(id shuffle.OutputID) error {
+	_, err := d.fs.Stat(outputFile(id, indexSuffix))
+	if err == nil {
+		_, err = d.fs.Stat(outputFile(id, dataSuffix))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err = d.dropOutput(id, d.discard)
+	}
+	return err
 }
 
 func (d *disk) halves(id shuffle.ID) (halves []shuffle.OutputID, err error) {

@@ -2,6 +2,7 @@ package blockstore
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync/atomic"
 
@@ -15,11 +16,16 @@ const (
 	maxGrowth = 8 << 20
 )
 
+// checkInterval is how many bytes a writer takes between looks at whether its
+// shuffle has been removed.
+const checkInterval = 256 << 10
+
 // A temp is a file being written. It is locked for as long as it is open, which
 // tells sweepers in any process that its writer lives.
 type temp struct {
 	disk     *disk
 	name     string
+	shuffle  shuffle.ID // that it is written for
 	file     *vfs.File
 	size     int64
 	credit   int64 // bytes it may take before the next look at the free space
@@ -27,12 +33,24 @@ type temp struct {
 	gone     atomic.Bool
 }
 
+// createTempFor makes a file that a removal of the shuffle takes away.
+func (d *disk) createTempFor(id shuffle.ID) (*temp, error) {
+	t, err := d.createTemp(tempPrefix(shuffle.ShuffleScope(id)))
+	if err == nil {
+		t.shuffle = id
+	}
+	return t, err
+}
+
 func (d *disk) createTemp(prefix string) (*temp, error) {
 	const tries = 8
 	for range tries {
 		t := &temp{disk: d, name: tempDir + "/" + prefix + randomName()}
-		var err error
-		if t.file, err = d.fs.Create(t.name); err != nil {
+		err := d.withRepair(func() (err error) {
+			t.file, err = d.fs.Create(t.name)
+			return err
+		})
+		if err != nil {
 			return nil, d.report(err)
 		}
 		ours, err := t.claim()
@@ -68,9 +86,32 @@ func (t *temp) claim() (bool, error) {
 	return true, nil
 }
 
+var errRemovedUnderWriter = shuffle.ErrRemoved.Errorf("the shuffle or its app was removed while the output was being written")
+
+// check fails if the file can no longer be committed. A removal in any process
+// renames it, or on a full disk deletes it.
+func (t *temp) check() error {
+	_, err := t.disk.fs.Stat(t.name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return t.blame(err)
+	}
+	if _, absent := t.disk.fs.Stat(t.name + voidSuffix); absent == nil {
+		return errRemovedUnderWriter
+	}
+	if _, err := t.disk.tombstones(t.shuffle); err != nil {
+		return t.blame(err)
+	}
+	return t.blame(fmt.Errorf("the file was deleted while it was being written: %w", err))
+}
+
 // write appends b, unless that would take the disk below its floor.
 func (t *temp) write(b []byte) error {
 	size := t.size + int64(len(b))
+	if size/checkInterval != t.size/checkInterval {
+		if err := t.check(); err != nil {
+			return err
+		}
+	}
 	err := t.blame(t.grow(b))
 	if errors.Is(err, shuffle.ErrNoSpace) {
 		t.disk.wanted.Store(size)
@@ -157,7 +198,7 @@ func (t *temp) publish(name string) error {
 	if err == nil {
 		t.forget()
 	} else if _, absent := t.disk.fs.Stat(t.name + voidSuffix); absent == nil {
-		return shuffle.ErrRemoved.Errorf("the shuffle or its app was removed while the output was being written")
+		return errRemovedUnderWriter
 	}
 	return err
 }

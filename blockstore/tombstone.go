@@ -13,6 +13,10 @@ import (
 // its scope is committed there. So whatever lies under a tombstone is left over
 // from the removal, and anyone who holds the lock may delete it.
 
+// clockTolerance is how far in the future a file's time may lie without being
+// wrong. Some file systems round times up.
+const clockTolerance = 2 * time.Second
+
 // tombstones fails with ErrRemoved if a shuffle or its app has a live tombstone.
 // Otherwise it returns those of the two that have an expired one.
 func (d *disk) tombstones(id shuffle.ID) (expired []shuffle.Scope, err error) {
@@ -40,11 +44,29 @@ func (d *disk) tombstone(scope shuffle.Scope) (left time.Duration, exists bool, 
 	} else if err != nil {
 		return 0, false, err
 	}
-	return time.Until(info.ModTime().Add(d.store.opts.TombstoneTTL)), true, nil
+	age := d.clock.age(scope, info.ModTime())
+	if time.Until(info.ModTime()) > clockTolerance {
+		// The clock was set back. Correcting the file tells the processes that start
+		// later; one that may not do so still has its own clock.
+		corrected := time.Now().Add(-age).Round(0)
+		err := d.fs.SetModified(tombstoneFile(scope), corrected)
+		if err == nil {
+			age = d.clock.age(scope, corrected)
+		}
+	}
+	return d.store.opts.TombstoneTTL - age, true, nil
 }
 
 // bury writes a tombstone, or renews it.
 func (d *disk) bury(scope shuffle.Scope) error {
+	if err := d.withRepair(func() error { return d.writeTombstone(scope) }); err != nil {
+		return err
+	}
+	_, _, _ = d.tombstone(scope) // this starts its clock, as any later look would
+	return nil
+}
+
+func (d *disk) writeTombstone(scope shuffle.Scope) error {
 	name := tombstoneFile(scope)
 	if _, exists, err := d.tombstone(scope); err != nil {
 		return err
@@ -63,7 +85,7 @@ func (d *disk) lift(scope shuffle.Scope) error {
 	if _, exists, err := d.tombstone(scope); !exists {
 		return err
 	}
-	if _, err := d.drop(scope); err != nil {
+	if err := d.drop(scope); err != nil {
 		return err
 	}
 	if err := d.fs.Remove(tombstoneFile(scope)); err != nil {

@@ -32,7 +32,8 @@ type WriterOptions struct {
 // with Commit or [Writer.Abort]. It is not safe for concurrent use.
 //
 // A call that is refused for its arguments changes nothing. Any other failure
-// discards the output, and every later call repeats the error.
+// discards the output, and every later call repeats the error. If the shuffle or
+// its app is removed, in any process, Append soon fails with [shuffle.ErrRemoved].
 type Writer struct {
 	direct dataSink // of an in-order writer; zero otherwise, and once it has ended
 	arena  arena    // of an any-order writer; zero otherwise, and once it has ended
@@ -127,12 +128,26 @@ func (w *Writer) appendSlowly(p int, b []byte) error {
 		_ = w.direct.begin(p, 0) // it cannot fail
 		return w.fail(w.direct.write(b))
 	}
-	for b = w.arena.add(p, b); len(b) > 0; b = w.arena.add(p, b) {
+	return w.fail(w.gather(p, b))
+}
+
+// gather adds b to the arena, and spills whenever that is full.
+func (w *Writer) gather(p int, b []byte) error {
+	for {
+		before := w.arena.next
+		b = w.arena.add(p, b)
+		if len(b) > 0 || w.arena.next/checkInterval != before/checkInterval {
+			if err := w.data.check(); err != nil {
+				return err
+			}
+		}
+		if len(b) == 0 {
+			return nil
+		}
 		if err := w.spillArena(); err != nil {
-			return w.fail(err)
+			return err
 		}
 	}
-	return nil
 }
 
 // Partition returns a writer that appends to one partition.

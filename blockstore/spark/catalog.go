@@ -1,13 +1,17 @@
 package spark
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strings"
+	"time"
 
+	"github.com/sluice-shuffle/sluice/blockstore/internal/paging"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -23,7 +27,8 @@ func (o output) file() File { return File{ID: int32(o.id.Shuffle), Map: int64(o.
 
 // List implements [shuffle.Catalog] for the map outputs of registered executors.
 // Attempt is 0, unless several executors hold an output of one name, as happens
-// with Spark's old fetch protocol: then it numbers them.
+// with Spark's old fetch protocol: then it numbers them. Later pages may lack an
+// output that was written after the first.
 func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.OutputID, limit int) ([]shuffle.OutputInfo, error) {
 	if err := scope.Validate(); err != nil {
 		return nil, err
@@ -31,18 +36,23 @@ func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.Out
 	if limit < 1 {
 		return nil, shuffle.ErrInvalid.Errorf("the limit of a listing is %d; it must be at least 1", limit)
 	}
-	var infos []shuffle.OutputInfo
+	return s.pages.Page(scope, after, limit, func() ([]shuffle.OutputInfo, error) { return s.page(ctx, scope, after, limit) })
+}
+
+func (s *Store) page(ctx context.Context, scope shuffle.Scope, after shuffle.OutputID, limit int) (infos []shuffle.OutputInfo, _ error) {
 	for _, app := range s.apps(scope) {
-		if len(infos) >= limit || app[0].rec.App < after.App {
+		name := app[0].rec.App
+		if len(infos) >= limit || name < after.App {
 			continue
 		}
-		found, err := outputs(ctx, app, scope)
+		found, err := paging.Read(&s.pages, scope, shuffle.AppScope(name), func() ([]output, error) { return outputs(ctx, app, scope) })
 		if err != nil {
 			return nil, err
 		}
-		for _, o := range found {
-			if len(infos) < limit && o.id.Compare(after) > 0 {
-				infos = append(infos, o.info())
+		next := sort.Search(len(found), func(i int) bool { return found[i].id.Compare(after) > 0 })
+		for ; next < len(found) && len(infos) < limit; next++ {
+			if info, exists := found[next].info(); exists {
+				infos = append(infos, info)
 			}
 		}
 	}
@@ -50,7 +60,8 @@ func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.Out
 }
 
 // Remove implements [shuffle.Catalog]. Removing an app also deletes its cached
-// blocks and its registrations, so it cannot use the service again.
+// blocks and its registrations, so it cannot use the service again. If some
+// files cannot be deleted, it deletes the rest and returns their count with the error.
 func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 	if _, ok := scope.App(); !ok {
 		return 0, shuffle.ErrInvalid.Errorf("name an app, a shuffle or an output to remove")
@@ -66,22 +77,32 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if _, ok := scope.Shuffle(); !ok {
-		if err := s.removeApp(ctx, apps[0]); err != nil {
-			return 0, err
+	removed := 0
+	for _, o := range found {
+		if ctx.Err() != nil {
+			return removed, ctx.Err()
 		}
-		return len(found), nil
+		failed := o.remove(ctx)
+		if failed == nil {
+			removed++
+		}
+		err = cmp.Or(err, failed)
 	}
-	for i, o := range found {
-		// The index goes last, so that a removal that fails can be listed and repeated.
-		if _, err := o.executor.Remove(ctx, []string{o.file().name(dataSuffix)}); err != nil {
-			return i, err
-		}
-		if _, err := o.executor.Remove(ctx, []string{o.file().name(indexSuffix)}); err != nil {
-			return i, err
+	if _, narrower := scope.Shuffle(); !narrower && err == nil {
+		err = s.removeApp(ctx, apps[0])
+	}
+	return removed, err
+}
+
+// remove deletes the index last, so that a removal that fails can be listed and
+// repeated.
+func (o output) remove(ctx context.Context) error {
+	for _, suffix := range []string{dataSuffix, indexSuffix} {
+		if _, err := o.executor.Remove(ctx, []string{o.file().name(suffix)}); err != nil {
+			return err
 		}
 	}
-	return len(found), nil
+	return nil
 }
 
 func (s *Store) removeApp(ctx context.Context, app []*Executor) error {
@@ -121,9 +142,13 @@ func outputs(ctx context.Context, app []*Executor, scope shuffle.Scope) ([]outpu
 }
 
 // info leaves at zero what it cannot read.
-func (o output) info() shuffle.OutputInfo {
-	info := shuffle.OutputInfo{ID: o.id, Spark: true}
-	if index, size, err := o.executor.open(o.file().name(indexSuffix)); err == nil {
+func (o output) info() (info shuffle.OutputInfo, exists bool) {
+	info = shuffle.OutputInfo{ID: o.id, Spark: true}
+	index, size, err := o.executor.open(o.file().name(indexSuffix))
+	if errors.Is(err, shuffle.ErrLost) {
+		return info, false
+	}
+	if err == nil {
 		if stat, err := index.Stat(); err == nil && checkIndexLen(size) == nil {
 			info.Partitions, info.Modified = int(size/8-1), stat.ModTime()
 		}
@@ -133,7 +158,7 @@ func (o output) info() shuffle.OutputInfo {
 		info.Bytes = size
 		_ = data.Close()
 	}
-	return info
+	return info, true
 }
 
 // walk calls visit with the path of each of the executor's subdirectories, and the
@@ -143,7 +168,7 @@ func (e *Executor) walk(ctx context.Context, visit func(d directory, sub string,
 		if d.root == nil {
 			continue
 		}
-		subs, err := d.names(d.Path)
+		subs, err := d.namesInTime(d.Path)
 		if err != nil {
 			return err
 		}
@@ -155,7 +180,7 @@ func (e *Executor) walk(ctx context.Context, visit func(d directory, sub string,
 				continue
 			}
 			sub = filepath.Join(d.Path, sub)
-			names, err := d.names(sub)
+			names, err := d.namesInTime(sub)
 			if err == nil && names != nil {
 				err = visit(d, sub, names)
 			}
@@ -169,6 +194,19 @@ func (e *Executor) walk(ctx context.Context, visit func(d directory, sub string,
 
 func isSubDir(name string) bool {
 	return len(name) >= 2 && len(name) <= 4 && strings.Trim(name, "0123456789abcdef") == ""
+}
+
+// walkPatience is how long a walk waits for one directory. A client waits for a
+// listing or a removal for as long as the server lives.
+const walkPatience = 30 * time.Second
+
+// namesInTime is names, but fails if the disk hangs.
+func (d directory) namesInTime(path string) ([]string, error) {
+	names, err := probeWithin(d.root, walkPatience, func() ([]string, error) { return d.names(path) })
+	if errors.Is(err, errHung) {
+		return nil, inFile(d.root.path, errHung)
+	}
+	return names, err
 }
 
 // names lists a directory. It returns nil for one that is not there, whether gone,

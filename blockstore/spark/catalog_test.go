@@ -74,3 +74,42 @@ func TestRemovingAnAppKeepsTheRoot(t *testing.T) {
 		t.Errorf("%v, %v", left, err)
 	}
 }
+
+func TestRemovalGoesOnPastAFailureAndCountsTheRest(t *testing.T) {
+	for _, scope := range []shuffle.Scope{shuffle.AppScope("app"), shuffle.ShuffleScope(shuffle.ID{App: "app", Shuffle: 2})} {
+		s, _, l, _ := setUp(t, spark.Options{})
+		writeMap(t, l, 2, 4)
+		writeMap(t, l, 2, 6)
+		testenv.Must(t, os.Remove(l.Path(dataName)))
+		testenv.Must(t, os.MkdirAll(filepath.Join(l.Path(dataName), "in the way"), 0o755))
+		if n, err := s.Remove(t.Context(), scope); n != 2 || err == nil || s.Len() != 1 {
+			t.Errorf("removing %v: %d, %v, with %d registrations left", scope, n, err, s.Len())
+		}
+	}
+}
+
+func TestLaterPagesDoNotWalkTheDirectoriesAgain(t *testing.T) {
+	const maps = 1100
+	s, _, l, _ := setUp(t, spark.Options{})
+	for m := range int64(maps) {
+		writeMap(t, l, 2, m)
+	}
+	list := func(after shuffle.OutputID, limit int) []shuffle.OutputInfo {
+		page, err := s.List(t.Context(), shuffle.Scope{}, after, limit)
+		testenv.Must(t, err)
+		return page
+	}
+	first := list(shuffle.OutputID{}, 2)
+	writeMap(t, l, 2, maps)
+	writeMap(t, l, 2, maps+1)
+	testenv.Must(t, os.Remove(l.Path(indexName)))
+	if rest := list(first[1].ID, maps-3); len(rest) != maps-3 || rest[len(rest)-1].ID.Map != maps-1 {
+		t.Errorf("the second page has %d outputs, or lists a deleted one", len(rest))
+	}
+	if last := list(first[1].ID.ID.Output(maps-2, 0), 10); len(last) != 1 {
+		t.Errorf("the last page shows that the directories were read again: %v", last)
+	}
+	if all := list(shuffle.OutputID{}, 2*maps); len(all) != maps+1 {
+		t.Errorf("a new listing has %d outputs", len(all))
+	}
+}

@@ -139,6 +139,10 @@ var errHung = shuffle.ErrBusy.Errorf("a disk does not answer")
 // probe runs look, but gives up on it with errHung if the root's disk hangs. Until
 // that look returns no other starts, so a dead disk holds few goroutines.
 func probe[T any](r *root, look func() (T, error)) (T, error) {
+	return probeWithin(r, patience, look)
+}
+
+func probeWithin[T any](r *root, timeout time.Duration, look func() (T, error)) (T, error) {
 	var value, zero T
 	if r.overdue.Load() > 0 {
 		return zero, errHung
@@ -152,7 +156,7 @@ func probe[T any](r *root, look func() (T, error)) (T, error) {
 		}
 		done <- err
 	}()
-	timer := time.NewTimer(patience)
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	select {
 	case err := <-done:

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/blockstore/internal/paging"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -54,6 +55,7 @@ type Store struct {
 	stop        context.CancelFunc
 	stopped     chan struct{}
 	generations atomic.Int64
+	pages       paging.Cache
 
 	// change is held across a write to db and the matching one to executors, so
 	// that the two agree while lookups never wait for the disk.

@@ -28,3 +28,16 @@ func reserve(fd uintptr, offset, length int64) bool {
 	_ = unix.Fallocate(int(fd), unix.FALLOC_FL_KEEP_SIZE, offset, length) // the write meets any lasting error
 	return true
 }
+
+// mountID returns the number of the mount that holds path, or zero if the kernel
+// does not tell, as before Linux 5.8.
+func mountID(path string) uint64 {
+	var stat unix.Statx_t
+	_, err := again(func() (int, error) {
+		return 0, unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &stat)
+	})
+	if err != nil || stat.Mask&unix.STATX_MNT_ID == 0 {
+		return 0
+	}
+	return stat.Mnt_id
+}

@@ -13,3 +13,5 @@ func openDirect(string) (int, error) { return -1, errors.ErrUnsupported }
 func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Bsize) }
 
 func reserve(uintptr, int64, int64) bool { return false }
+
+func mountID(string) uint64 { return 0 }

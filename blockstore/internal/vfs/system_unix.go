@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,6 +27,21 @@ func space(path string) (free, total int64, err error) {
 		return 0, 0, err
 	}
 	return int64(stat.Bavail) * blockSize(&stat), int64(stat.Blocks) * blockSize(&stat), nil
+}
+
+func volumeOf(path string) (Volume, error) {
+	var stat unix.Stat_t
+	if _, err := again(func() (int, error) { return 0, unix.Lstat(path, &stat) }); err != nil {
+		return Volume{}, err
+	}
+	return Volume{Device: uint64(stat.Dev), Mount: mountID(path)}, nil //nolint:unconvert // its type varies
+}
+
+// trustedOwner reports whether a file belongs to its former owner, to this
+// process's user or to root.
+func trustedOwner(was, now fs.FileInfo) bool {
+	owner := now.Sys().(*syscall.Stat_t).Uid
+	return owner == was.Sys().(*syscall.Stat_t).Uid || int(owner) == os.Geteuid() || owner == 0
 }
 
 func syncDir(f *os.File) error { return f.Sync() }

@@ -34,6 +34,20 @@ func space(path string) (free, total int64, err error) {
 	return int64(available), int64(size), err
 }
 
+func volumeOf(path string) (Volume, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return Volume{}, err
+	}
+	defer f.Close()
+	var info windows.ByHandleFileInformation
+	err = windows.GetFileInformationByHandle(windows.Handle(f.Fd()), &info)
+	return Volume{Device: uint64(info.VolumeSerialNumber)}, err
+}
+
+// trustedOwner reports true: Windows gives each user a temporary directory.
+func trustedOwner(_, _ fs.FileInfo) bool { return true }
+
 // syncDir does nothing: Windows cannot flush a directory opened for reading.
 func syncDir(*os.File) error { return nil }
 

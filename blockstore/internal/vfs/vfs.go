@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"time"
 )
 
 // ErrNotPlain reports a symbolic link, or a file of the wrong type, on a path.
@@ -118,6 +119,11 @@ func (d Dir) Mkdir(name string) (made bool, err error) {
 // Chmod sets the permissions of name.
 func (d Dir) Chmod(name string, mode fs.FileMode) error {
 	return d.within("chmod", name, func(root *os.Root) error { return root.Chmod(name, mode) })
+}
+
+// SetModified sets the modification time of name.
+func (d Dir) SetModified(name string, t time.Time) error {
+	return d.within("chtimes", name, func(root *os.Root) error { return root.Chtimes(name, t, t) })
 }
 
 // Rename moves a file or directory, replacing any file at the new name.
