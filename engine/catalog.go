@@ -13,7 +13,8 @@ import (
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
-// catalog is the Service that lists, describes and removes outputs.
+// catalog is the Service that lists, describes and removes outputs. Every
+// server has one, so it also answers pings.
 type catalog struct {
 	resolver shuffle.Resolver
 	catalogs []shuffle.Catalog
@@ -26,11 +27,19 @@ type catalog struct {
 const maxDescribing = 4
 
 func (c *catalog) Handles(kind wire.Kind) bool {
-	return kind == wire.KindDescribe && c.resolver != nil || (kind == wire.KindList || kind == wire.KindRemove) && len(c.catalogs) > 0
+	switch kind {
+	case wire.KindDescribe:
+		return c.resolver != nil
+	case wire.KindList, wire.KindRemove:
+		return len(c.catalogs) > 0
+	}
+	return kind == wire.KindPing
 }
 
 func (c *catalog) Call(ctx context.Context, call Call) (wire.Message, error) {
 	switch call.Kind {
+	case wire.KindPing:
+		return nil, nil
 	case wire.KindList:
 		return c.list(ctx, call)
 	case wire.KindRemove:
@@ -88,7 +97,12 @@ func (c *catalog) remove(ctx context.Context, call Call) (wire.Message, error) {
 		n, err := catalog.Remove(ctx, request.Scope)
 		reply.Outputs, failures = reply.Outputs+n, append(failures, err)
 	}
-	return &reply, errors.Join(failures...)
+	err := errors.Join(failures...)
+	if err != nil && request.Partial && reply.Outputs > 0 {
+		reply.Err = wire.ErrorOf(err)
+		return &reply, nil
+	}
+	return &reply, err
 }
 
 func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error) {

@@ -63,15 +63,36 @@ func (f *Fetcher) Describe(ctx context.Context, addr string, id shuffle.OutputID
 }
 
 // Remove has the node at addr delete the outputs in scope, and returns how many
-// there were. If the call had to be repeated, it counts only the last.
+// there were. If the node deletes only some, as when one of its disks fails, it
+// returns their count with the error. The count leaves out what was deleted by a
+// try whose answer was lost.
 func (f *Fetcher) Remove(ctx context.Context, addr string, scope shuffle.Scope) (int, error) {
 	if err := scope.Validate(); err != nil {
 		return 0, err
 	}
 	defer f.Forget(scope)
-	var reply wire.Removed
-	err := f.call(ctx, addr, scope, wire.KindRemove, &wire.Remove{Scope: scope}, &reply)
-	return reply.Outputs, err
+	var reply removalTotal
+	err := f.call(ctx, addr, scope, wire.KindRemove, &wire.Remove{Scope: scope, Partial: true}, &reply)
+	return reply.total, err
+}
+
+// A removalTotal adds up the answers to all tries of one removal.
+type removalTotal struct {
+	wire.Removed
+	total int
+}
+
+// Decode returns the node's error, so that the call fails or is retried as it
+// would after an Error frame.
+func (r *removalTotal) Decode(body []byte) error {
+	if err := r.Removed.Decode(body); err != nil {
+		return err
+	}
+	r.total += r.Outputs
+	if r.Err != nil {
+		return r.Err
+	}
+	return nil
 }
 
 // call makes one call, with the retries of a fetch.

@@ -60,28 +60,59 @@ func (l *Listing) Decode(body []byte) error {
 
 // A Remove asks a server to delete the outputs in a scope. The answer is a
 // [Removed].
-type Remove struct{ Scope shuffle.Scope }
+type Remove struct {
+	Scope shuffle.Scope
+	// Partial says that the client reads Removed.Err. Without it, a removal that
+	// fails in part is answered with an Error, which has no count.
+	Partial bool
+}
 
 // Append implements Message.
-func (r *Remove) Append(b []byte) []byte { return appendScope(b, r.Scope) }
+func (r *Remove) Append(b []byte) []byte {
+	b = appendScope(b, r.Scope)
+	if r.Partial {
+		b = append(b, partialMark)
+	}
+	return b
+}
 
 // Decode implements Message.
 func (r *Remove) Decode(body []byte) error {
 	c := cursor{b: body}
 	r.Scope = c.scope()
+	r.Partial = len(c.b) > 0 && c.byte() == partialMark
 	return c.err
 }
 
+// partialMark follows the fields of a Remove that accepts a partial result, and
+// of a Removed that is one.
+const partialMark = 1
+
 // A Removed says how many outputs were deleted.
-type Removed struct{ Outputs int }
+type Removed struct {
+	Outputs int
+	// Err is why others may be left, or nil. It is sent only in answer to a
+	// Remove with Partial set.
+	Err *Error
+}
 
 // Append implements Message.
-func (r *Removed) Append(b []byte) []byte { return appendInt(b, r.Outputs) }
+func (r *Removed) Append(b []byte) []byte {
+	b = appendInt(b, r.Outputs)
+	if r.Err != nil {
+		b = r.Err.Append(append(b, partialMark))
+	}
+	return b
+}
 
 // Decode implements Message.
 func (r *Removed) Decode(body []byte) error {
 	c := cursor{b: body}
-	r.Outputs = c.int()
+	*r = Removed{Outputs: c.int()}
+	if len(c.b) > 0 && c.byte() == partialMark {
+		r.Err = new(Error)
+		r.Err.decode(&c)
+	}
 	return c.err
 }
 

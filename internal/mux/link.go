@@ -22,7 +22,9 @@ type link struct {
 	conn   net.Conn
 	app    string // the only one that the server speaks for, if it has only that one's key
 	send   chan []byte
-	heard  atomic.Int64 // reads so far
+	heard  atomic.Int64  // reads so far
+	pings  chan struct{} // asks transmit to send a ping
+	pinged atomic.Int64  // one more than heard was at the last ping
 
 	mu      sync.Mutex
 	lastID  uint32
@@ -35,7 +37,10 @@ type answer struct {
 }
 
 func newLink(parent context.Context, addr string, config Config) *link {
-	l := &link{addr: addr, config: config, ready: make(chan struct{}), send: make(chan []byte), waiting: map[uint32]chan answer{}}
+	l := &link{
+		addr: addr, config: config, ready: make(chan struct{}),
+		send: make(chan []byte), pings: make(chan struct{}, 1), waiting: map[uint32]chan answer{},
+	}
 	l.life, l.fail = context.WithCancelCause(parent)
 	return l
 }
@@ -67,14 +72,33 @@ func (l *link) run() {
 
 func (l *link) transmit() {
 	for {
+		var frame []byte
 		select {
-		case frame := <-l.send:
-			if _, err := l.conn.Write(frame); err != nil {
-				l.fail(Broken(l.addr, err))
-			}
+		case frame = <-l.send:
+		case <-l.pings:
+			// Nobody reads the answer, since its arrival is all that matters. A
+			// server that does not know pings answers too, with "unsupported".
+			id, _ := l.expect()
+			frame, _ = wire.AppendFrame(nil, wire.KindPing, id, nil) // an empty body always fits
 		case <-l.life.Done():
 			return
 		}
+		if _, err := l.conn.Write(frame); err != nil {
+			l.fail(Broken(l.addr, err))
+		}
+	}
+}
+
+// ping asks the server for a sign of life. Of all calls that have heard nothing
+// since the same read, only the first sends one.
+func (l *link) ping(heard int64) {
+	previous := l.pinged.Swap(heard + 1)
+	if previous == heard+1 {
+		return
+	}
+	select {
+	case l.pings <- struct{}{}:
+	default:
 	}
 }
 
@@ -135,19 +159,33 @@ func (l *link) call(ctx context.Context, within func(app string) bool, kind wire
 	if err != nil {
 		return err
 	}
-	silence := time.NewTicker(l.config.Timeout)
+	// After two thirds of the timeout in silence the server is pinged, and has the
+	// last third to show that it is at work.
+	grace := l.config.Timeout / 3
+	silence := time.NewTimer(l.config.Timeout - grace)
 	defer silence.Stop()
-	for send, heard := l.send, l.heard.Load(); ; {
+	for send, heard, inGrace := l.send, l.heard.Load(), false; ; {
 		select {
 		case send <- frame:
 			send = nil
 		case a := <-answered:
 			return a.decode(reply)
 		case <-silence.C:
-			if l.heard.Load() == heard {
+			switch now := l.heard.Load(); {
+			case now != heard:
+				heard, inGrace = now, false
+				silence.Reset(l.config.Timeout - grace)
+			case inGrace:
 				l.fail(shuffle.ErrUnavailable.Errorf("%s was silent for %v", l.addr, l.config.Timeout))
+			default:
+				// A Describe reads one file. If that takes so long, the disk hangs,
+				// and an answered ping would keep the call waiting for ever.
+				if kind != wire.KindDescribe {
+					l.ping(heard)
+				}
+				inGrace = true
+				silence.Reset(grace)
 			}
-			heard = l.heard.Load()
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-l.life.Done():
