@@ -19,6 +19,11 @@ func NewTrackerCollector(registry *tracker.Registry, options Options) prometheus
 	c.single("shuffles", "Registered shuffles.", func(s tracker.Stats) int64 { return int64(s.Shuffles) })
 	c.single("outputs", "Map outputs, attempts and copies included.", func(s tracker.Stats) int64 { return int64(s.Outputs) })
 	c.single("waiting_calls", "Calls that wait for a shuffle's maps to finish.", func(s tracker.Stats) int64 { return int64(s.Waiting) })
+	c.family("nodes", "Nodes that have joined, by whether they are in touch.", []string{"state"}, func(s tracker.Stats, emit emit) {
+		emit(float64(s.Nodes), "up")
+		emit(float64(s.SilentNodes), "silent")
+	})
+	c.single("leases", "Apps under a lease.", func(s tracker.Stats) int64 { return int64(s.Leases) })
 	c.single("memory_bytes", "Memory held or set aside for shuffles.", func(s tracker.Stats) int64 { return s.Bytes })
 	c.single("max_memory_bytes", "Limit on the memory for shuffles.", func(s tracker.Stats) int64 { return s.MaxBytes })
 	c.single("commits_total", "Writes of the state to disk.", func(s tracker.Stats) int64 { return int64(s.Commits) })

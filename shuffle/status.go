@@ -53,8 +53,9 @@ type MapStatus struct {
 	Location Location
 	Content  ContentID
 	Sizes    []Size // one for each partition
-	// Epoch is the tracker's epoch when the map began, so that a completion from
-	// an executor that was since declared lost can be ignored. Zero means now.
+	// Epoch is the tracker's epoch when the map began, which ties the output to one
+	// registration of the shuffle. A tracker ignores it under any other, or if the
+	// executor was since declared lost. Zero means now, and is never ignored.
 	Epoch uint64
 }
 

@@ -78,9 +78,11 @@ func (c *call) decodeApp(m wire.Message, app *string) error {
 	return c.authorize()
 }
 
-func (c *call) authorize() error {
-	if c.App != "" && c.App != c.about.App {
-		return shuffle.ErrUnauthorized.Errorf("the key of app %s does not open app %q", c.App, c.about.App)
+func (c *call) authorize() error { return c.permit(c.about.App) }
+
+func (c *call) permit(app string) error {
+	if c.App != "" && c.App != app {
+		return shuffle.ErrUnauthorized.Errorf("the key of app %s does not open app %q", c.App, app)
 	}
 	return nil
 }
@@ -115,8 +117,19 @@ func (r *Registry) dispatch(ctx context.Context, c *call) (reply wire.Message, e
 		m := new(wire.TrackerRegister)
 		err, run = c.decode(m, &m.Shuffle), func(now time.Time) (wire.Message, error) { return nil, s.Register(m, now) }
 	case wire.KindTrackerAdd:
-		m := new(wire.TrackerAdd)
-		err, run = c.decode(m, &m.Shuffle), func(now time.Time) (wire.Message, error) { return s.Add(m, now) }
+		return r.add(ctx, c)
+	case wire.KindTrackerRemoveOutputs:
+		m := new(wire.TrackerRemoveOutputs)
+		err, run = c.decode(m, &m.Shuffle), func(time.Time) (wire.Message, error) { return s.RemoveOutputs(m) }
+	case wire.KindTrackerRetire:
+		m := new(wire.TrackerLoss)
+		err, run = c.decodeApp(m, &m.App), func(now time.Time) (wire.Message, error) { return s.Retire(m, now) }
+	case wire.KindTrackerLease:
+		defer r.noteLease()
+		m := new(wire.TrackerLease)
+		err, run = c.decodeApp(m, &m.App), func(now time.Time) (wire.Message, error) { return s.Lease(m, now) }
+	case wire.KindTrackerPoll, wire.KindTrackerNodes, wire.KindTrackerFates, wire.KindTrackerClear:
+		return r.dispatchNode(ctx, c)
 	case wire.KindTrackerRemoveOutput:
 		m := new(wire.TrackerRemoveOutput)
 		err, run = c.decode(m, &m.Output.ID), func(time.Time) (wire.Message, error) { return s.RemoveOutput(m) }
@@ -152,6 +165,9 @@ func (r *Registry) dispatchRead(ctx context.Context, c *call) (reply wire.Messag
 	case wire.KindTrackerLookup:
 		m := new(wire.TrackerLookup)
 		err, run = c.decode(m, &m.Shuffle), func() (wire.Message, error) { return s.Lookup(m, time.Now()) }
+	case wire.KindTrackerLocate:
+		m := new(wire.TrackerLocate)
+		err, run = c.decode(m, &m.Shuffle), func() (wire.Message, error) { return s.Locate(m, time.Now()) }
 	case wire.KindTrackerDescribe:
 		m := new(wire.TrackerShuffle)
 		err, run = c.decode(m, &m.Shuffle), func() (wire.Message, error) { return s.Describe(m.Shuffle) }

@@ -3,6 +3,8 @@ package tracker
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker/internal/state"
@@ -23,8 +25,8 @@ func (c *Client) Register(ctx context.Context, id shuffle.ID, maps, partitions i
 // Added says what became of a status.
 type Added struct {
 	// Ignored is set if the map began before its executor or host was declared
-	// lost, or before an earlier shuffle of this id was removed. The tracker has
-	// not kept the output.
+	// lost, or under another registration of the shuffle's id. The tracker has not
+	// kept the output.
 	Ignored bool
 	// Current is the attempt that readers of the map get, or -1 if it has none.
 	// The first attempt to arrive stays current while a copy of it lives; later
@@ -85,6 +87,48 @@ func (c *Client) RemoveOutput(ctx context.Context, id shuffle.OutputID, location
 	return reply.Outputs > 0, err
 }
 
+// ReportLost is RemoveOutput for the copies that a read of one shuffle found lost,
+// in one request for every 4,096. It returns how many the tracker forgot.
+func (c *Client) ReportLost(ctx context.Context, id shuffle.ID, lost []*shuffle.BlockError) (int, error) {
+	copies := make([]wire.TrackerCopy, len(lost))
+	for i, e := range lost {
+		if e == nil || e.Block.ID != id {
+			return 0, shuffle.ErrInvalid.Errorf("a report about shuffle %v holds an error that is not about it", id)
+		}
+		if err := cmp.Or(e.Block.OutputID.Validate(), e.Location.Validate()); err != nil {
+			return 0, err
+		}
+		copies[i] = wire.TrackerCopy{Map: e.Block.Map, Attempt: e.Block.Attempt, Location: e.Location, Content: e.Content}
+	}
+	forgotten := 0
+	for some := range slices.Chunk(copies, wire.TrackerMaxItems) {
+		var reply wire.TrackerCount
+		err := c.change(ctx, wire.KindTrackerRemoveOutputs, &wire.TrackerRemoveOutputs{Shuffle: id, Copies: some}, &reply)
+		if errors.Is(err, shuffle.ErrUnsupported) {
+			reply.Outputs, err = c.removeEach(ctx, id, some)
+		}
+		forgotten += reply.Outputs
+		if err != nil {
+			return forgotten, err
+		}
+	}
+	return forgotten, nil
+}
+
+// removeEach reports to a tracker that takes only one output in a request.
+func (c *Client) removeEach(ctx context.Context, id shuffle.ID, copies []wire.TrackerCopy) (forgotten int, err error) {
+	for _, o := range copies {
+		found, err := c.RemoveOutput(ctx, id.Output(o.Map, o.Attempt), o.Location, o.Content)
+		if err != nil {
+			return forgotten, err
+		}
+		if found {
+			forgotten++
+		}
+	}
+	return forgotten, nil
+}
+
 // RemoveExecutor declares an app's executor lost, and returns how many outputs
 // went with it. An empty app means every app that the client's key opens.
 //
@@ -102,6 +146,12 @@ func (c *Client) RemoveHost(ctx context.Context, app, host string) (int, error) 
 	return c.lose(ctx, wire.KindTrackerRemoveHost, app, host)
 }
 
+// Retire is RemoveHost for one HOST:PORT whose outputs have been copied. If any
+// has no copy elsewhere, it changes nothing and fails with [shuffle.ErrExists].
+func (c *Client) Retire(ctx context.Context, app, addr string) (int, error) {
+	return c.lose(ctx, wire.KindTrackerRetire, app, addr)
+}
+
 func (c *Client) lose(ctx context.Context, kind wire.Kind, app, name string) (int, error) {
 	var reply wire.TrackerCount
 	err := c.change(ctx, kind, &wire.TrackerLoss{App: app, Name: name, Token: newToken()}, &reply)
@@ -109,8 +159,8 @@ func (c *Client) lose(ctx context.Context, kind wire.Kind, app, name string) (in
 }
 
 // RemoveShuffle forgets a shuffle, whether or not it is registered, and makes
-// calls about it fail with [shuffle.ErrRemoved]. It deletes no files; call
-// [Client.Addresses] first to learn where they are.
+// calls about it fail with [shuffle.ErrRemoved]. Nodes that have joined delete its
+// files within about 10 seconds. To find others, call [Client.Addresses] first.
 func (c *Client) RemoveShuffle(ctx context.Context, id shuffle.ID) error {
 	if err := id.Validate(); err != nil {
 		return err

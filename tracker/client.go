@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -58,6 +59,9 @@ type Client struct {
 	changes atomic.Uint64
 	lookups flights[lookupKey, *answer]
 	waits   flights[waitKey, struct{}]
+
+	leasesMu sync.Mutex // orders the start of a lease against Close
+	leases   sync.WaitGroup
 }
 
 type transport interface {
@@ -93,8 +97,11 @@ func newClient(t transport, options ClientOptions) *Client {
 
 // Close fails the calls under way, and later ones, with [shuffle.ErrClosed].
 func (c *Client) Close() error {
+	c.leasesMu.Lock()
 	c.end()
+	c.leasesMu.Unlock()
 	err := c.transport.Close()
+	c.leases.Wait()
 	c.lookups.close()
 	c.waits.close()
 	c.cache.drop(func(shuffle.ID) bool { return true })
@@ -135,14 +142,21 @@ func (d direct) Call(ctx context.Context, kind wire.Kind, request, reply wire.Me
 
 func (direct) Close() error { return nil }
 
+// Call sends one request of docs/protocol-tracker.md, with no retries. It is for
+// the parts of a node, as [Registry.Answer] is for transports; programs use the
+// other methods.
+func (c *Client) Call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
+	if c.life.Err() != nil {
+		return errClientClosed()
+	}
+	return c.transport.Call(ctx, kind, request, reply)
+}
+
 // call makes one request, and repeats it after passing faults. Every request is
 // safe to repeat.
 func (c *Client) call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
 	for tries := 1; ; tries++ {
-		if c.life.Err() != nil {
-			return errClientClosed()
-		}
-		err := c.transport.Call(ctx, kind, request, reply)
+		err := c.Call(ctx, kind, request, reply)
 		if !mux.Retryable(err) {
 			return err
 		}

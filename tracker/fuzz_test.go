@@ -26,6 +26,14 @@ func FuzzAnswer(f *testing.F) {
 		wire.KindTrackerRemoveExecutor: &wire.TrackerLoss{Name: "a"},
 		wire.KindTrackerRemoveHost:     &wire.TrackerLoss{Name: "a"},
 		wire.KindTrackerRemoveApp:      &wire.TrackerApp{},
+		wire.KindTrackerPoll:           &wire.TrackerPoll{Node: wire.TrackerNode{Location: at("a")}, Watches: []wire.TrackerWatch{{Shuffle: id, Losses: true}}},
+		wire.KindTrackerNodes:          &wire.TrackerNodes{},
+		wire.KindTrackerFates:          &wire.TrackerFates{Shuffles: []shuffle.ID{id}},
+		wire.KindTrackerClear:          &wire.TrackerClear{Addresses: []string{"a:1"}},
+		wire.KindTrackerLocate:         &wire.TrackerLocate{Shuffle: id, Partitions: shuffle.Partition(1), Maps: []int{1, 0}},
+		wire.KindTrackerRemoveOutputs:  &wire.TrackerRemoveOutputs{Shuffle: id, Copies: []wire.TrackerCopy{{Location: at("a")}}},
+		wire.KindTrackerRetire:         &wire.TrackerLoss{Name: "a:1"},
+		wire.KindTrackerLease:          &wire.TrackerLease{Millis: 1},
 	} {
 		f.Add(uint8(kind), m.Append(nil))
 	}

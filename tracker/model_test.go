@@ -27,6 +27,7 @@ type modelShuffle struct {
 	// its copies in order of arrival.
 	maps [][][]shuffle.MapStatus
 	had  []bool
+	born int // the step
 }
 
 type modelLoss struct {
@@ -72,7 +73,7 @@ func (m *model) add(id shuffle.ID, status shuffle.MapStatus, began int) (tracker
 	if err != nil {
 		return tracker.Added{}, err
 	}
-	ignored := slices.ContainsFunc(m.losses, func(l modelLoss) bool {
+	ignored := began < s.born || slices.ContainsFunc(m.losses, func(l modelLoss) bool {
 		return l.step > began && (l.app == "" || l.app == id.App) && l.takes(status.Location)
 	})
 	sameName := func(o shuffle.MapStatus) bool {
@@ -235,7 +236,7 @@ func (w *walk) next() {
 		if w.removed[id] {
 			want = shuffle.ErrRemoved
 		} else if s == nil {
-			want, w.shuffles[id] = nil, &modelShuffle{partitions, make([][][]shuffle.MapStatus, maps), make([]bool, maps)}
+			want, w.shuffles[id] = nil, &modelShuffle{partitions, make([][][]shuffle.MapStatus, maps), make([]bool, maps), w.step}
 		}
 		w.same("register", nil, c.Register(ctx, id, maps, partitions), nil, want)
 	case dice < 70:

@@ -20,7 +20,7 @@ type Info struct {
 	// each run of partitions. Bytes and totals may then be far too high.
 	Coarse bool
 	// Epoch is what a map that begins now should carry in its MapStatus. It rises
-	// with each loss or removal in the tracker, and with each restart.
+	// with each registration, loss or removal in the tracker, and with each restart.
 	Epoch      uint64
 	Registered time.Time
 }

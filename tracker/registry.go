@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -21,6 +22,7 @@ type Options struct {
 	Dir string
 	// Expiry removes a shuffle that for so long was not registered, added to,
 	// looked up or waited for. The time starts again at Open. Zero means never.
+	// Nodes that have joined delete its files. An app under a lease is spared.
 	Expiry time.Duration
 	// TombstoneTTL is how long Register refuses the id of a removed shuffle or app.
 	// To other calls the id stays ErrRemoved until it is registered again, or a
@@ -52,6 +54,8 @@ type Registry struct {
 	sweeper sync.WaitGroup
 	close   func() error
 	counts  counts
+	members *members
+	leased  chan struct{} // holds one signal, that a lease was taken
 
 	mu      sync.RWMutex // taken before the journal's lock, and never held for I/O
 	state   *state.State
@@ -73,20 +77,39 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		closing: make(chan struct{}), waiters: map[shuffle.ID]*waiters{}, parkedBy: map[string]int{},
 	}
-	// Epochs start from the clock, so that they rise across a restart even with
-	// nothing stored, and a status from before it is older than any later loss.
 	config := state.Config{
-		Incarnation: newToken(), Epoch: uint64(max(1, time.Now().UnixMicro())),
+		Incarnation: newToken(), Epoch: firstEpoch(),
 		MaxBytes: options.MaxBytes, MaxMarks: maxMarks, TombstoneTTL: options.TombstoneTTL, Record: options.Dir != "",
 	}
+	r.members, r.leased = newMembers(config.Incarnation), make(chan struct{}, 1)
 	if options.Dir == "" {
 		r.state = state.New(config)
 	} else if err := r.restore(ctx, config); err != nil {
 		return nil, err
 	}
 	r.close = sync.OnceValue(r.shutDown)
+	r.state.RestartLeases(time.Now()) // Loading the state took none of their time.
+	r.noteLease()
 	r.sweeper.Go(r.sweepUntilClosed)
+	r.sweeper.Go(r.endLeasesUntilClosed)
 	return r, nil
+}
+
+// lastFirstEpoch is where the last registry of this process began.
+var lastFirstEpoch atomic.Uint64
+
+// firstEpoch returns the time in nanoseconds, so that even with nothing stored a
+// restarted tracker shows none of the epochs that it showed before. Within a
+// process that holds even if the clock stands still.
+func firstEpoch() uint64 {
+	const gap = 1 << 20
+	for {
+		last := lastFirstEpoch.Load()
+		epoch := max(uint64(max(0, time.Now().UnixNano())), last+gap)
+		if lastFirstEpoch.CompareAndSwap(last, epoch) {
+			return epoch
+		}
+	}
 }
 
 // newToken returns a random number that is not zero.
@@ -151,6 +174,8 @@ func (r *Registry) change(ctx context.Context, f func(now time.Time) error) erro
 }
 
 func (r *Registry) apply(f func(now time.Time) error) (version uint64, err error) {
+	var events state.Events
+	defer func() { r.members.publish(events) }()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.checkOpen(); err != nil {
@@ -162,6 +187,7 @@ func (r *Registry) apply(f func(now time.Time) error) (version uint64, err error
 		r.journal.Append(r.state.TakeChanges(), r.state.Version())
 	}
 	r.wakeLocked(now)
+	events = r.state.TakeEvents()
 	return r.state.Version(), err
 }
 
@@ -209,6 +235,7 @@ func (r *Registry) sweepUntilClosed() {
 
 // sweep expires idle shuffles and forgets old removals.
 func (r *Registry) sweep() {
+	r.members.forget(time.Now().Add(-memberAge))
 	var expired []shuffle.ID
 	_, _ = r.apply(func(now time.Time) error { // it fails only after Close
 		r.state.Forget(now.Add(-r.options.TombstoneTTL).Add(-markAge))

@@ -11,7 +11,8 @@ import (
 type Stats struct {
 	// Calls counts requests by name: register, describe, shuffles, add, lookup,
 	// missing, totals, wait, addresses, remove_output, remove_executor,
-	// remove_host, remove_shuffle and remove_app. Every name is always there.
+	// remove_host, remove_shuffle, remove_app, poll, nodes, fates, clear, locate,
+	// remove_outputs, retire and lease. Every name is always there.
 	Calls map[string]uint64
 	// Errors counts the requests that failed, by the kinds that have occurred.
 	Errors map[shuffle.Kind]uint64
@@ -21,6 +22,10 @@ type Stats struct {
 	Waiting  int   // waits whose answer is being held back
 	Bytes    int64 // memory held or set aside for shuffles
 	MaxBytes int64
+
+	Nodes       int // that have joined and are in touch
+	SilentNodes int
+	Leases      int
 
 	Commits uint64 // writes to Options.Dir; concurrent changes share one
 	// DiskError is why the last write to Options.Dir failed, or nil if it did not.
@@ -49,6 +54,14 @@ var callNames = [...]string{
 	wire.KindTrackerRemoveHost - firstKind:     "remove_host",
 	wire.KindTrackerRemoveShuffle - firstKind:  "remove_shuffle",
 	wire.KindTrackerRemoveApp - firstKind:      "remove_app",
+	wire.KindTrackerPoll - firstKind:           "poll",
+	wire.KindTrackerNodes - firstKind:          "nodes",
+	wire.KindTrackerFates - firstKind:          "fates",
+	wire.KindTrackerClear - firstKind:          "clear",
+	wire.KindTrackerLocate - firstKind:         "locate",
+	wire.KindTrackerRemoveOutputs - firstKind:  "remove_outputs",
+	wire.KindTrackerRetire - firstKind:         "retire",
+	wire.KindTrackerLease - firstKind:          "lease",
 }
 
 // Stats returns the registry's counters. It never waits for the disk.
@@ -65,9 +78,11 @@ func (r *Registry) Stats() Stats {
 	if r.journal != nil {
 		s.Commits, s.DiskError = r.journal.Status()
 	}
+	s.Nodes, s.SilentNodes = r.members.count()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	s.Shuffles, s.Outputs, s.Bytes = r.state.Held()
+	s.Leases = r.state.Leases()
 	for _, w := range r.waiters {
 		s.Waiting += w.calls
 	}

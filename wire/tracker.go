@@ -24,13 +24,21 @@ const (
 	KindTrackerRemoveHost     Kind = 0x2b // TrackerLoss; TrackerCount
 	KindTrackerRemoveShuffle  Kind = 0x2c // TrackerShuffle; empty
 	KindTrackerRemoveApp      Kind = 0x2d // TrackerApp; empty
+	KindTrackerPoll           Kind = 0x2e // TrackerPoll; TrackerNews
+	KindTrackerNodes          Kind = 0x2f // TrackerNodes; TrackerNodesReply
+	KindTrackerFates          Kind = 0x30 // TrackerFates; TrackerFatesReply
+	KindTrackerClear          Kind = 0x31 // TrackerClear; TrackerAddressesReply
+	KindTrackerLocate         Kind = 0x32 // TrackerLocate; TrackerLocateReply
+	KindTrackerRemoveOutputs  Kind = 0x33 // TrackerRemoveOutputs; TrackerCount
+	KindTrackerRetire         Kind = 0x34 // TrackerLoss; TrackerCount
+	KindTrackerLease          Kind = 0x35 // TrackerLease; TrackerLeaseReply
 )
 
 // IsTracker reports whether k is in the range set aside for the tracker.
 func (k Kind) IsTracker() bool { return k >= 0x20 && k <= 0x3f }
 
 // TrackerMaxItems is the most statuses in a [TrackerAdd], and the most entries
-// in a page of shuffles or addresses.
+// in a page, and in the lists of most other messages.
 const TrackerMaxItems = 4096
 
 // TrackerShuffle is a request that only names a shuffle.

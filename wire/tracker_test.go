@@ -62,6 +62,21 @@ var trackerGolden = []struct {
 	{"loss", &TrackerLoss{"app", "e1", 5}, "03617070 026531 0000000000000005"},
 	{"app", &TrackerApp{"app"}, "03617070"},
 	{"count", &TrackerCount{130}, "8201"},
+	{"poll", &TrackerPoll{1, 2, 10000, TrackerNode{trackerAt, 5, 9, TrackerNodeFull}, TrackerStamp{0xaa, 4}, TrackerStamp{0xaa, 3}, []TrackerWatch{{trackerID, 9, true}}},
+		"0000000000000001 02 904e 0f 026531 0768313a37333337 00 05 09 01 00000000000000aa04 00000000000000aa03 01 03617070 07 09 01"},
+	{"news", &TrackerNews{9, TrackerStamp{0xaa, 4}, &Error{shuffle.ErrInvalid, "no"}, true, []shuffle.Scope{shuffle.ShuffleScope(trackerID), shuffle.AppScope("app")}, []TrackerChange{{2, true}}},
+		"09 00000000000000aa04 01 0a026e6f 01 02 03617070 07 01 03617070 00 00 01 02 01"},
+	{"nodes", &TrackerNodes{"a:1"}, "03613a31"},
+	{"nodes reply", &TrackerNodesReply{[]TrackerMember{{TrackerNode{trackerAt, 5, 9, TrackerNodeFull}, true, 7}}, true}, "01 0f 026531 0768313a37333337 00 05 09 01 01 07 01"},
+	{"fates", &TrackerFates{[]shuffle.ID{trackerID}}, "01 03617070 07"},
+	{"fates reply", &TrackerFatesReply{[]TrackerFate{{true, false, 300}}}, "01 01 00 ac02"},
+	{"clear", &TrackerClear{"app", []string{"a:1"}}, "03617070 01 03613a31"},
+	{"locate", &TrackerLocate{trackerID, 9, shuffle.Partition(1), []int{2, 300}}, "03617070 07 09 0102 02 02 ac02"},
+	{"locate reply", &TrackerLocateReply{2, []shuffle.Source{{Map: 1, Attempt: 2, Content: 0x10, Sizes: []shuffle.Size{73}, Locations: []shuffle.Location{trackerAt}}}},
+		"02 01 01 02 0000000000000010 00 0149 01 026531 0768313a37333337 00"},
+	{"remove outputs", &TrackerRemoveOutputs{trackerID, []TrackerCopy{{1, 2, trackerAt, 0x10}}}, "03617070 07 01 01 02 026531 0768313a37333337 00 0000000000000010"},
+	{"lease", &TrackerLease{"app", 10000, 9}, "03617070 904e 09"},
+	{"lease reply", &TrackerLeaseReply{9}, "09"},
 }
 
 func trackerBytes(tb testing.TB, digits string) []byte {

@@ -31,9 +31,14 @@ const turnTime = time.Second
 
 func (service) Handles(kind wire.Kind) bool { return kind.IsTracker() }
 
+func hasLongAnswer(kind wire.Kind) bool {
+	return kind == wire.KindTrackerLookup || kind == wire.KindTrackerLocate || kind == wire.KindTrackerTotals ||
+		kind == wire.KindTrackerMissing || kind == wire.KindTrackerNodes
+}
+
 func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
 	request := tracker.Request{Kind: call.Kind, Body: call.Body, Peer: cmp.Or(call.Peer, "unknown"), App: call.App}
-	if call.Kind == wire.KindTrackerLookup || call.Kind == wire.KindTrackerTotals || call.Kind == wire.KindTrackerMissing {
+	if hasLongAnswer(call.Kind) {
 		select {
 		case s.building <- struct{}{}:
 		case <-ctx.Done():

@@ -88,8 +88,17 @@ func TestKeyOfAnAppOpensNoOther(t *testing.T) {
 		"remove_host":     second(c.RemoveHost(ctx, "app", "h")),
 		"remove_shuffle":  c.RemoveShuffle(ctx, id),
 		"remove_app":      c.RemoveApp(ctx, "app"),
+		"poll":            c.Call(ctx, wire.KindTrackerPoll, &wire.TrackerPoll{Watches: []wire.TrackerWatch{{Shuffle: id}}}, nil),
+		"clear":           c.Call(ctx, wire.KindTrackerClear, &wire.TrackerClear{App: "app"}, nil),
+		"locate":          c.Call(ctx, wire.KindTrackerLocate, &wire.TrackerLocate{Shuffle: id}, nil),
+		"remove_outputs":  second(c.ReportLost(ctx, id, []*shuffle.BlockError{{Block: shuffle.BlockID{OutputID: id.Output(0, 0)}, Location: here}})),
+		"retire":          second(c.Retire(ctx, "app", "h:1")),
+		"lease":           second(c.Lease(ctx, "app", time.Second)),
 	}
 	stats := registry.Stats()
+	// These two name no app, and leave out what is another's. See below.
+	delete(stats.Calls, "nodes")
+	delete(stats.Calls, "fates")
 	for name, calls := range stats.Calls {
 		if !errors.Is(refused[name], shuffle.ErrUnauthorized) || calls == 0 {
 			t.Errorf("%s: %v, in %d calls", name, refused[name], calls)
@@ -215,13 +224,32 @@ func TestManyCallersShareAClient(t *testing.T) {
 	}
 }
 
+func TestKeyOfAnAppHearsOfNoOther(t *testing.T) {
+	ctx, registry := t.Context(), open(t, tracker.Options{})
+	ask := func(app string, kind wire.Kind, request wire.Message) wire.Message {
+		reply, err := registry.Answer(ctx, tracker.Request{Kind: kind, Body: request.Append(nil), App: app})
+		must(t, err)
+		return reply
+	}
+	ask("app", wire.KindTrackerPoll, &wire.TrackerPoll{Node: wire.TrackerNode{Location: here}})
+	heard := ask("own", wire.KindTrackerPoll, &wire.TrackerPoll{}).(*wire.TrackerNews).Heard
+	must(t, errors.Join(registry.Client().RemoveApp(ctx, "app"), registry.Client().RemoveApp(ctx, "own")))
+
+	news := ask("own", wire.KindTrackerPoll, &wire.TrackerPoll{Heard: heard}).(*wire.TrackerNews)
+	fates := ask("own", wire.KindTrackerFates, &wire.TrackerFates{Shuffles: []shuffle.ID{id, {App: "own"}}}).(*wire.TrackerFatesReply).Fates
+	nodes := ask("own", wire.KindTrackerNodes, &wire.TrackerNodes{}).(*wire.TrackerNodesReply).Members
+	if len(news.Removed) != 1 || news.Removed[0] != shuffle.AppScope("own") || fates[0].Removed || !fates[1].Removed || len(nodes) != 0 {
+		t.Errorf("news %+v, fates %+v, nodes %+v", news, fates, nodes)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	ctx, registry := t.Context(), open(t, tracker.Options{})
 	caller := mux.NewCaller(serve(t, service.New(registry), shuffle.Key{}).Addr().String(), mux.Config{})
 	defer caller.Close()
 	for kind := wire.Kind(0x20); kind <= 0x3f; kind++ {
 		want := shuffle.ErrInvalid
-		if kind > wire.KindTrackerRemoveApp {
+		if kind > wire.KindTrackerLease {
 			want = shuffle.ErrUnsupported
 		}
 		if err := caller.Call(ctx, kind, nil, nil); !errors.Is(err, want) {

@@ -42,6 +42,10 @@ func (s *State) Lookup(m *wire.TrackerLookup, now time.Time) (*wire.TrackerLooku
 		return reply, nil
 	}
 	reply.Stamp = wire.TrackerStamp{Incarnation: s.config.Incarnation, Version: t.versionOf(maps)}
+	// A lookup that has begun keeps its snapshot while copies are added.
+	if m.Skip > 0 && m.Stamp.Incarnation == reply.Stamp.Incarnation && m.Stamp.Version < reply.Stamp.Version && t.onlyAddedSince(maps, m.Stamp.Version) {
+		reply.Stamp = m.Stamp
+	}
 	reply.Coarse, reply.Total = t.sizes.coarse(), maps.Len()
 	wantTable, wantSizes := true, true
 	if m.Stamp == reply.Stamp {
@@ -57,7 +61,7 @@ func (s *State) Lookup(m *wire.TrackerLookup, now time.Time) (*wire.TrackerLooku
 		maps.End = min(maps.End, maps.Start+pageRoom/width)
 	}
 	if wantTable {
-		reply.Table, maps.End = t.page(maps, m.Pins, width)
+		reply.Table, maps.End = t.page(maps, m.Pins, width, reply.Stamp.Version)
 	}
 	if wantSizes {
 		reply.Sizes = t.readSizes(maps, m.Pins, m.Partitions)
@@ -156,12 +160,12 @@ const (
 )
 
 // page is locate with a memory. It also returns where the page ends.
-func (t *table) page(maps shuffle.Range, pins []wire.TrackerPin, width int) (*wire.TrackerTable, int) {
+func (t *table) page(maps shuffle.Range, pins []wire.TrackerPin, width int, version uint64) (*wire.TrackerTable, int) {
 	whole := maps.Len() == len(t.maps) && len(pins) == 0
 	if p := t.packed.Load(); whole && p != nil && p.bytes+maps.Len()*width <= pageRoom {
 		return p.table, maps.End
 	}
-	table := t.locate(maps, pins, width)
+	table := t.locate(maps, pins, width, version)
 	end := maps.Start + len(table.Copies)
 	if whole && end == maps.End {
 		p := new(packedTable)
@@ -174,8 +178,8 @@ func (t *table) page(maps shuffle.Range, pins []wire.TrackerPin, width int) (*wi
 }
 
 // locate returns the table for as many of the maps as fit in a page, if each
-// also brings width sizes.
-func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int) *wire.TrackerTable {
+// also brings width sizes. It leaves out copies that were added after version.
+func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int, version uint64) *wire.TrackerTable {
 	n := min(maps.Len(), wire.TrackerMaxPageMaps)
 	out := &wire.TrackerTable{
 		Locations: make([]shuffle.Location, 0, min(n, len(t.places.index))),
@@ -186,6 +190,9 @@ func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int) *w
 	c, room := chooser{pins: pins}, pageRoom
 	for i := maps.Start; i < maps.Start+n && room >= pageWorstMap+width; i++ {
 		copies := c.choose(i, &t.maps[i])
+		if t.maps[i].version > version {
+			copies = t.withoutAdditions(i, copies, version)
+		}
 		out.Attempts = append(out.Attempts, copies[0].attempt)
 		out.Contents = append(out.Contents, copies[0].content)
 		out.Copies = append(out.Copies, uint8(len(copies)))

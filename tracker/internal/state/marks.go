@@ -13,6 +13,9 @@ const (
 	markShuffle  = 's'
 	markExecutor = 'e'
 	markHost     = 'h'
+	// These two are only stored in the form of a mark. See records.go.
+	markRegistration = 'r'
+	markLease        = 'l'
 )
 
 type markKey struct {
@@ -39,6 +42,12 @@ func appMark(app string) markKey { return markKey{kind: markApp, app: app} }
 
 func shuffleMark(id shuffle.ID) markKey {
 	return markKey{kind: markShuffle, app: id.App, name: strconv.Itoa(id.Shuffle)}
+}
+
+func registrationKey(id shuffle.ID) markKey {
+	key := shuffleMark(id)
+	key.kind = markRegistration
+	return key
 }
 
 func (m *mark) time() string { return m.at.UTC().Format(time.RFC3339) }

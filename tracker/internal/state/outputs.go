@@ -52,6 +52,7 @@ func (s *State) store(t *table, index int, list []output) {
 	s.charge(t, -outputOverhead*int64(len(e.rest)))
 	s.version++
 	t.packed.Store(nil)
+	delete(t.additions, index)
 	*e, t.version = entry{version: s.version}, s.version
 	if len(list) > 0 {
 		t.done++
@@ -111,7 +112,7 @@ func (s *State) Add(m *wire.TrackerAdd, now time.Time) (*wire.TrackerAddReply, e
 	reply := &wire.TrackerAddReply{Results: make([]wire.TrackerAdded, len(m.Statuses))}
 	for i := range m.Statuses {
 		status := &m.Statuses[i]
-		result := wire.TrackerAdded{Ignored: s.stale(t.id, status), Current: -1}
+		result := wire.TrackerAdded{Ignored: s.stale(t, status), Current: -1}
 		if !result.Ignored {
 			if err := s.add(t, status); err != nil {
 				return nil, err
@@ -167,13 +168,13 @@ func (s *State) add(t *table, status *shuffle.MapStatus) error {
 	for i, o := range slices.Backward(list) {
 		if sameBytes(o) {
 			added.group = o.group
-			s.store(t, index, slices.Insert(list, i+1, added))
+			s.storeAddition(t, index, slices.Insert(list, i+1, added), added)
 			return nil
 		}
 	}
 	added.group = uint8(bits.TrailingZeros32(^groups(list)))
 	key := rowKey{int32(index), added.group}
-	s.store(t, index, append(list, added))
+	s.storeAddition(t, index, append(list, added), added)
 	s.storeRow(t, key, row)
 	s.recordRow(t, key, row)
 	return nil
@@ -203,6 +204,8 @@ func (s *State) drop(t *table, index int, match func(output) bool) int {
 		return 0
 	}
 	s.store(t, index, kept)
+	t.lossEpoch = s.epoch + 1
+	s.noteChange(t.id)
 	for gone := groups(all) &^ groups(kept); gone != 0; gone &= gone - 1 {
 		key := rowKey{int32(index), uint8(bits.TrailingZeros32(gone))}
 		s.takeStandby(t, key)

@@ -18,6 +18,10 @@ import (
 //
 // A map whose record lists no output has lost them all. Sizes stand apart from
 // the rest, so that adding a copy does not write them again.
+//
+// A mark of kind 'r' holds the first epoch of a shuffle's registration, and one of
+// kind 'l' holds the term of an app's lease in its token. A release that does not
+// know these kinds reads them as marks that match nothing.
 const (
 	recordEpoch = 'e'
 	recordMark  = 'm'
@@ -85,6 +89,7 @@ func (s *State) recordTable(t *table) {
 		b := big.AppendUint32(big.AppendUint32(nil, uint32(len(t.maps))), uint32(t.sizes.partitions))
 		b = big.AppendUint64(append(b, byte(t.sizes.shift)), t.token)
 		s.record(tableKey(recordTable, t.id), big.AppendUint64(b, uint64(t.registered.UnixNano())))
+		s.recordMark(&mark{key: registrationKey(t.id), epoch: t.firstEpoch, at: t.registered})
 	}
 }
 
@@ -92,6 +97,7 @@ func (s *State) recordTableGone(t *table) {
 	if s.config.Record {
 		s.record(tableKey(recordTable, t.id), nil)
 		s.record(tableKey(recordRow, t.id), nil)
+		s.recordMarkGone(&mark{key: registrationKey(t.id)})
 	}
 }
 

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"math/bits"
 	"net"
 	"slices"
 	"strings"
@@ -14,17 +15,33 @@ import (
 // RemoveOutput forgets an attempt at one location, if it is there and is not
 // known to hold other bytes.
 func (s *State) RemoveOutput(m *wire.TrackerRemoveOutput) (*wire.TrackerCount, error) {
-	t, err := s.find(m.Output.ID)
-	if err = cmp.Or(m.Output.Validate(), m.Location.Validate(), err); err != nil {
+	only := wire.TrackerCopy{Map: m.Output.Map, Attempt: m.Output.Attempt, Location: m.Location, Content: m.Content}
+	return s.RemoveOutputs(&wire.TrackerRemoveOutputs{Shuffle: m.Output.ID, Copies: []wire.TrackerCopy{only}})
+}
+
+// RemoveOutputs is RemoveOutput for many. If one is malformed it forgets none.
+func (s *State) RemoveOutputs(m *wire.TrackerRemoveOutputs) (*wire.TrackerCount, error) {
+	for _, c := range m.Copies {
+		if err := cmp.Or(m.Shuffle.Output(c.Map, c.Attempt).Validate(), c.Location.Validate()); err != nil {
+			return nil, err
+		}
+	}
+	t, err := s.find(m.Shuffle)
+	if err != nil {
 		return nil, err
 	}
-	if m.Output.Map >= len(t.maps) {
-		return nil, shuffle.ErrInvalid.Errorf("shuffle %v has %d maps, and so no map %d", t.id, len(t.maps), m.Output.Map)
+	for _, c := range m.Copies {
+		if c.Map >= len(t.maps) {
+			return nil, shuffle.ErrInvalid.Errorf("shuffle %v has %d maps, and so no map %d", t.id, len(t.maps), c.Map)
+		}
 	}
-	place := t.places.index[m.Location]
-	n := s.drop(t, m.Output.Map, func(o output) bool {
-		return o.attempt == m.Output.Attempt && o.place == place && (o.content == m.Content || o.content == 0 || m.Content == 0)
-	})
+	n := 0
+	for _, c := range m.Copies {
+		place := t.places.index[c.Location]
+		n += s.drop(t, c.Map, func(o output) bool {
+			return o.attempt == c.Attempt && o.place == place && (o.content == c.Content || o.content == 0 || c.Content == 0)
+		})
+	}
 	if n > 0 {
 		s.raiseEpoch()
 	}
@@ -44,22 +61,25 @@ func fates(l shuffle.Location) [3]markKey {
 	return keys
 }
 
-// stale reports whether a completion began before a loss or removal that would
-// have taken its output. This is the one place that reads a status's epoch.
-func (s *State) stale(id shuffle.ID, status *shuffle.MapStatus) bool {
-	if status.Epoch == 0 || status.Epoch >= s.epoch {
+// stale reports whether a completion began under another registration, or before
+// a loss or removal that would have taken its output.
+func (s *State) stale(t *table, status *shuffle.MapStatus) bool {
+	if status.Epoch == 0 || status.Epoch == s.epoch {
 		return false
+	}
+	if !s.belongs(t, status.Epoch) {
+		return true
 	}
 	since := func(key markKey) bool {
 		m := s.mark(key)
 		return m != nil && status.Epoch < m.epoch
 	}
 	for _, key := range fates(status.Location) {
-		if since(key) || since(markKey{kind: key.kind, app: id.App, name: key.name}) {
+		if since(key) || since(markKey{kind: key.kind, app: t.id.App, name: key.name}) {
 			return true
 		}
 	}
-	return since(appMark(id.App)) || since(shuffleMark(id))
+	return s.removedSince(t.id, status.Epoch)
 }
 
 // RemoveExecutor declares an executor lost.
@@ -74,6 +94,39 @@ func (s *State) RemoveHost(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCou
 		host = host[1 : len(host)-1]
 	}
 	return s.lose(markKey{kind: markHost, name: host}, m, now)
+}
+
+// Retire is RemoveHost for one address, unless an output has no copy elsewhere.
+func (s *State) Retire(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
+	fate, sole := markKey{kind: markHost, name: m.Name}, 0
+	var buf [shuffle.MaxCopies]output
+	for t := range s.tables(m.App) {
+		leaving := t.placesOf(fate)
+		for index := 0; leaving != nil && index < len(t.maps); index++ {
+			list := t.maps[index].list(buf[:0])
+			all := groups(list)
+			staying := groups(slices.DeleteFunc(list, func(o output) bool { return leaving[o.place] }))
+			sole += bits.OnesCount32(all &^ staying)
+		}
+	}
+	if sole > 0 {
+		return nil, shuffle.ErrExists.Errorf("%.300s was not retired: it holds the only copy of %d outputs", m.Name, sole)
+	}
+	return s.lose(fate, m, now)
+}
+
+// placesOf says, by their numbers, which places share a fate. It is nil if none does.
+func (t *table) placesOf(fate markKey) []bool {
+	var sharing []bool
+	for location, place := range t.places.index {
+		if keys := fates(location); slices.Contains(keys[:], fate) {
+			if sharing == nil {
+				sharing = make([]bool, len(t.places.list))
+			}
+			sharing[place] = true
+		}
+	}
+	return sharing
 }
 
 func (s *State) lose(fate markKey, m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
@@ -91,15 +144,7 @@ func (s *State) lose(fate markKey, m *wire.TrackerLoss, now time.Time) (*wire.Tr
 	}
 	n := 0
 	for t := range s.tables(m.App) {
-		var lost []bool
-		for location, place := range t.places.index {
-			if keys := fates(location); slices.Contains(keys[:], fate) {
-				if lost == nil {
-					lost = make([]bool, len(t.places.list))
-				}
-				lost[place] = true
-			}
-		}
+		lost := t.placesOf(fate)
 		for index := 0; lost != nil && index < len(t.maps); index++ {
 			n += s.drop(t, index, func(o output) bool { return lost[o.place] })
 		}
@@ -121,8 +166,13 @@ func (s *State) RemoveShuffle(id shuffle.ID, now time.Time) error {
 	default:
 		return err
 	}
-	s.setMark(&mark{key: shuffleMark(id), at: now})
+	s.markRemoved(id, now)
 	return nil
+}
+
+func (s *State) markRemoved(id shuffle.ID, now time.Time) {
+	s.setMark(&mark{key: shuffleMark(id), at: now})
+	s.events.Removed = append(s.events.Removed, shuffle.ShuffleScope(id))
 }
 
 // RemoveApp forgets every shuffle of an app, and remembers that it did so.
@@ -130,24 +180,30 @@ func (s *State) RemoveApp(app string, now time.Time) error {
 	if err := shuffle.ValidateApp(app); err != nil {
 		return err
 	}
+	s.removeApp(app, now)
+	return nil
+}
+
+func (s *State) removeApp(app string, now time.Time) {
+	s.dropLease(app)
 	if old := s.mark(appMark(app)); old == nil || old.lifted {
 		for t := range s.tables(app) {
 			s.dropTable(t)
 		}
 		s.setMark(&mark{key: appMark(app), at: now})
+		s.events.Removed = append(s.events.Removed, shuffle.AppScope(app))
 	}
-	return nil
 }
 
 // Expire removes the shuffles that were last used before a time, and returns
-// their ids.
+// their ids. It spares the apps that are under a lease.
 func (s *State) Expire(before, now time.Time) []shuffle.ID {
 	var expired []shuffle.ID
 	for t := range s.tables("") {
-		if t.used.Load() < before.UnixNano() {
+		if _, leased := s.leases[t.id.App]; !leased && t.used.Load() < int64(before.Sub(t.loaded)) {
 			expired = append(expired, t.id)
 			s.dropTable(t)
-			s.setMark(&mark{key: shuffleMark(t.id), at: now})
+			s.markRemoved(t.id, now)
 		}
 	}
 	return expired
@@ -161,4 +217,5 @@ func (s *State) dropTable(t *table) {
 	s.outputs -= t.outputs
 	s.bytes -= t.bytes
 	s.recordTableGone(t)
+	s.noteChange(t.id)
 }

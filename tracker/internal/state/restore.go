@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -26,10 +27,10 @@ func Restore(config Config, now time.Time, each func(record func(key, value []by
 		return nil, shuffle.ErrCorrupt.Errorf("the sizes of %d outputs are missing", r.rowsDue)
 	}
 	slices.SortFunc(r.found, func(a, b *mark) int { return cmp.Compare(a.epoch, b.epoch) })
-	for _, m := range r.found {
-		r.marks[m.key] = r.markOrder.PushBack(m)
-	}
 	r.config.Record = config.Record
+	for _, m := range r.found {
+		r.restoreMark(m)
+	}
 	r.recordEpoch()
 	return r.State, nil
 }
@@ -67,6 +68,30 @@ func (r *restorer) restore(key, value []byte) error {
 		return shuffle.ErrCorrupt.Errorf("record %.300q is malformed, or belongs to nothing", key)
 	}
 	return nil
+}
+
+func (r *restorer) restoreMark(m *mark) {
+	switch m.key.kind {
+	case markLease:
+		term := time.Duration(m.token)
+		r.leases[m.key.app] = lease{term: term, ends: r.now.Add(term)}
+	case markRegistration:
+		number, _ := strconv.Atoi(m.key.name)
+		if t := r.apps[m.key.app][number]; t != nil && t.registered.Equal(m.at) {
+			t.firstEpoch = m.epoch
+		} else {
+			r.recordMarkGone(m)
+		}
+	default:
+		// From here on the mark ages by the monotonic clock. If the wall clock has
+		// stepped back to before the mark, its age starts again.
+		age := r.now.Sub(m.at)
+		m.at = r.now.Add(-max(0, age))
+		if age < 0 {
+			r.recordMark(m)
+		}
+		r.marks[m.key] = r.markOrder.PushBack(m)
+	}
 }
 
 func (r *restorer) restoreTable(id shuffle.ID, v *reader) bool {

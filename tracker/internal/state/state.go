@@ -31,8 +31,8 @@ type Config struct {
 // State is everything that a tracker knows.
 type State struct {
 	config Config
-	// epoch rises whenever an output or shuffle goes, or a loss is declared. It
-	// orders completions against losses.
+	// epoch rises whenever a shuffle is registered, an output or shuffle goes, or a
+	// loss is declared. It orders completions against those events.
 	epoch uint64
 	// version rises with every change. It orders cached answers, and records on
 	// their way to the disk, against changes. It means nothing after a restart.
@@ -46,7 +46,10 @@ type State struct {
 	marks     map[markKey]*list.Element
 	markOrder list.List // of *mark, oldest first
 
+	leases map[string]lease // by app
+
 	changes []Change
+	events  Events
 }
 
 // A table is one registered shuffle.
@@ -54,7 +57,13 @@ type table struct {
 	id         shuffle.ID
 	token      uint64
 	registered time.Time
-	used       atomic.Int64 // Unix nanoseconds; readers set it too
+	// used is the time of the last use, as a duration since loaded so that a step
+	// of the wall clock expires nothing. Readers set it too.
+	loaded time.Time
+	used   atomic.Int64
+	// firstEpoch is the epoch that the registration began with, or 0 if it was
+	// stored without one. lossEpoch is the first after an output was last dropped.
+	firstEpoch, lossEpoch uint64
 	// The versions at which it was registered and last changed.
 	born, version uint64
 
@@ -63,22 +72,26 @@ type table struct {
 	outputs int
 	bytes   int64 // its share of State.bytes
 
-	sizes   matrix                    // of each map's current attempt
-	standby map[rowKey][]shuffle.Size // of every other attempt
-	places  places
-	packed  atomic.Pointer[packedTable] // nil after any change; readers set it
+	sizes     matrix                    // of each map's current attempt
+	standby   map[rowKey][]shuffle.Size // of every other attempt
+	places    places
+	additions map[int][]addition          // by map, since its last change of another kind
+	packed    atomic.Pointer[packedTable] // nil after any change; readers set it
 }
 
 // New returns an empty State.
 func New(config Config) *State {
 	return &State{
 		config: config, epoch: config.Epoch, version: 1,
-		apps: map[string]map[int]*table{}, marks: map[markKey]*list.Element{},
+		apps: map[string]map[int]*table{}, marks: map[markKey]*list.Element{}, leases: map[string]lease{},
 	}
 }
 
 // Version returns a number that rises with every change.
 func (s *State) Version() uint64 { return s.version }
+
+// Epoch returns the present epoch.
+func (s *State) Epoch() uint64 { return s.epoch }
 
 // VersionOf returns the version after which nothing said about a shuffle has
 // changed.
@@ -151,8 +164,10 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 		}
 		shift++
 	}
-	s.version++
-	s.recordTable(s.insert(m, shift, now, now))
+	s.raiseEpoch()
+	t := s.insert(m, shift, now, now)
+	t.firstEpoch = s.epoch
+	s.recordTable(t)
 	if app := s.mark(appMark(m.Shuffle.App)); app != nil && !app.lifted {
 		app.lifted = true
 		s.recordMark(app)
@@ -188,9 +203,9 @@ func CheckShape(maps, partitions int) error {
 func (s *State) insert(m *wire.TrackerRegister, shift uint, registered, now time.Time) *table {
 	t := &table{
 		id: m.Shuffle, token: m.Token, registered: registered, born: s.version, version: s.version,
+		loaded: now, lossEpoch: s.epoch,
 		maps: make([]entry, m.Maps), sizes: newMatrix(m.Maps, m.Partitions, shift),
 	}
-	t.use(now)
 	if s.apps[t.id.App] == nil {
 		s.apps[t.id.App] = map[int]*table{}
 	}
@@ -200,7 +215,7 @@ func (s *State) insert(m *wire.TrackerRegister, shift uint, registered, now time
 	return t
 }
 
-func (t *table) use(now time.Time) { t.used.Store(now.UnixNano()) }
+func (t *table) use(now time.Time) { t.used.Store(int64(now.Sub(t.loaded))) }
 
 // tables yields the shuffles of an app, or of all for "". The loop may drop them.
 func (s *State) tables(app string) iter.Seq[*table] {

@@ -1,0 +1,216 @@
+package tracker
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// A poll is a node's long poll while the tracker holds its answer back.
+type poll struct {
+	*wire.TrackerPoll
+	app    string // that the node's key is confined to, or ""
+	member *member
+	wake   chan struct{} // holds one signal
+}
+
+func (p *poll) signal() {
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// poll answers a node's long poll once there is news that cannot wait, or its
+// time is up.
+func (r *Registry) poll(ctx context.Context, m *wire.TrackerPoll, c *call) (*wire.TrackerNews, error) {
+	for _, w := range m.Watches {
+		if err := c.permit(w.Shuffle.App); err != nil {
+			return nil, err
+		}
+	}
+	news := new(wire.TrackerNews)
+	if m.Node.Location.Addr != "" {
+		if err := checkAddress(m.Node.Location, c.Peer); err != nil {
+			// The node is not listed, but it may still read, and so needs its news.
+			news.Refusal = wire.ErrorOf(err)
+			m.Node.Location = shuffle.Location{}
+		}
+	}
+	p := &poll{TrackerPoll: m, app: c.App, wake: make(chan struct{}, 1)}
+	if err := r.members.begin(p); err != nil {
+		return nil, err
+	}
+	defer func() { r.members.end(p, ctx.Err() != nil) }()
+	hold := time.NewTimer(time.Duration(min(m.Millis, maxHold.Milliseconds())) * time.Millisecond)
+	defer hold.Stop()
+	for timeUp := false; ; {
+		var version uint64
+		err := r.peek(func() error {
+			news.Epoch, news.Changes, version = r.state.Epoch(), r.state.Changes(m.Watches), r.state.Version()
+			return nil
+		})
+		if err == nil && len(news.Changes) > 0 {
+			err = r.awaitStored(ctx, version)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if r.members.answer(p, news, timeUp || len(news.Changes) > 0) {
+			return news, nil
+		}
+		select {
+		case <-p.wake:
+		case <-hold.C:
+			timeUp = true
+		case <-r.closing:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// begin notes what a poll says, and makes it the one that its node waits for.
+func (ms *members) begin(p *poll) error {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	now, key := time.Now(), sessionKey{p.app, p.Session}
+	m := ms.bySession[key]
+	if m == nil {
+		if len(ms.bySession) >= maxMembers {
+			ms.forgetLocked(now)
+		}
+		if len(ms.bySession) >= maxMembers {
+			return shuffle.ErrLimit.Errorf("%d nodes are in touch with the tracker, which is the limit", maxMembers)
+		}
+		m = &member{node: p.Node}
+		ms.bySession[key] = m
+	}
+	p.member = m
+	if p.Sequence < m.sequence {
+		return nil // A later poll has overtaken this one.
+	}
+	m.wake()
+	m.poll, m.sequence, m.heard = p, p.Sequence, now
+	// A session keeps the address that it began with, so it is listed only once.
+	p.Node.Location = m.node.Location
+	m.node = p.Node
+	if addr := m.node.Location.Addr; addr != "" {
+		ms.byAddr[addrKey{p.app, addr}] = m
+	}
+	if p.Cleared.Incarnation == ms.incarnation {
+		m.cleared = p.Cleared.Version
+	}
+	if m.progress != nil {
+		close(m.progress)
+		m.progress = nil
+	}
+	for _, w := range p.Watches {
+		if ms.watchers[w.Shuffle] == nil {
+			ms.watchers[w.Shuffle] = map[*poll]struct{}{}
+		}
+		ms.watchers[w.Shuffle][p] = struct{}{}
+	}
+	return nil
+}
+
+func (ms *members) end(p *poll, broken bool) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	for _, w := range p.Watches {
+		delete(ms.watchers[w.Shuffle], p)
+		if len(ms.watchers[w.Shuffle]) == 0 {
+			delete(ms.watchers, w.Shuffle)
+		}
+	}
+	if m := p.member; m.poll == p {
+		grace := pollGrace
+		if broken {
+			grace = brokenGrace
+		}
+		m.poll, m.due = nil, time.Now().Add(grace)
+	}
+}
+
+// answer adds the removals to the news and returns true, if the poll is due or
+// has a reason of its own to end.
+func (ms *members) answer(p *poll, news *wire.TrackerNews, due bool) bool {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	m := p.member
+	if m.poll != p {
+		news.Heard = p.Heard
+		return true
+	}
+	behind := ms.position - p.Heard.Version
+	missed := p.Heard.Incarnation != ms.incarnation || behind > uint64(len(ms.removals))
+	if !due && !missed && p.Heard.Version >= m.wanted {
+		return false
+	}
+	news.Heard = wire.TrackerStamp{Incarnation: ms.incarnation, Version: ms.position}
+	news.CheckAll = missed || m.checkAll
+	m.checkAll = false
+	if news.CheckAll {
+		return true
+	}
+	for _, scope := range ms.removals[len(ms.removals)-int(behind):] {
+		if app, _ := scope.App(); p.app == "" || p.app == app {
+			news.Removed = append(news.Removed, scope)
+		}
+	}
+	return true
+}
+
+// clearPatience is the longest that a removal waits for nodes to delete files.
+const clearPatience = time.Second
+
+// clear tells some nodes of the removals so far, and waits a moment for them to
+// delete their files. It returns the addresses at which no node has joined.
+func (ms *members) clear(ctx context.Context, request *wire.TrackerClear) *wire.TrackerAddressesReply {
+	strangers := new(wire.TrackerAddressesReply)
+	var told []*member
+	ms.mu.Lock()
+	position := ms.position
+	for _, addr := range request.Addresses {
+		m := ms.atLocked(request.App, addr)
+		if m == nil {
+			strangers.Addresses = append(strangers.Addresses, addr)
+			continue
+		}
+		m.wanted = position
+		m.wake()
+		told = append(told, m)
+	}
+	ms.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, clearPatience)
+	defer cancel()
+	for len(told) > 0 && ctx.Err() == nil {
+		progress := ms.progress(told[0], position)
+		if progress == nil {
+			told = told[1:]
+			continue
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		}
+	}
+	return strangers
+}
+
+// progress returns a channel that is closed at a node's next poll, or nil if the
+// node has cleared up to a position or is silent.
+func (ms *members) progress(m *member, position uint64) <-chan struct{} {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if m.cleared >= position || m.silent(time.Now()) {
+		return nil
+	}
+	if m.progress == nil {
+		m.progress = make(chan struct{})
+	}
+	return m.progress
+}
