@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/internal/member"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -29,7 +30,7 @@ type Copied struct {
 // Copy pulls the outputs in scope from the node at addr into this node's store,
 // checks them, and registers them as further copies, which readers turn to when
 // the first fails. The other node can then be retired with no recomputation:
-// tell the tracker with RemoveHost.
+// tell the tracker with Retire, and copy again if that finds an output left.
 //
 // An output that fails does not stop the others; the error names the first few.
 // It is safe to repeat, and does not fetch again what it has.
@@ -101,7 +102,7 @@ func (n *Node) copyOutput(ctx context.Context, addr string, info shuffle.OutputI
 		}
 	}
 	if err == nil {
-		err = n.pull(ctx, addr, id, index)
+		err = member.Begin(ctx, n.tracker, n.store, id.ID, func() error { return n.pull(ctx, addr, id, index) })
 	}
 	if err == nil {
 		err = n.add(ctx, id, shuffle.MapStatus{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/fetcher"
+	"github.com/sluice-shuffle/sluice/internal/member"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/tracker/service"
@@ -28,9 +30,15 @@ type Node struct {
 	fetcher   *fetcher.Fetcher
 	registry  *tracker.Registry
 	tracker   *tracker.Client
+	member    *member.Member
+	log       *slog.Logger
+
+	life    context.Context // ends at Close
+	end     context.CancelFunc
+	running sync.WaitGroup // see background
 
 	mu        sync.Mutex
-	uncleared map[ID][]string // the addresses that a Remove could not reach
+	uncleared map[shuffle.Scope][]string // the addresses that a Remove could not reach
 
 	closers []func() error // in the order of opening
 	closing sync.Once
@@ -47,8 +55,10 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 			return nil, shuffle.ErrUnavailable.Errorf("%w", err)
 		}
 	}
-	n := &Node{addr: reachable(listener.Addr()), budget: options.Budget, uncleared: map[ID][]string{}, unchecked: options.Fetcher.SkipChecksums}
+	n := &Node{addr: member.Reachable(listener.Addr()), budget: options.Budget, uncleared: map[shuffle.Scope][]string{}, unchecked: options.Fetcher.SkipChecksums}
 	n.location = shuffle.Location{Executor: cmp.Or(options.Executor, n.addr), Addr: cmp.Or(options.Advertise, n.addr), Service: options.Service}
+	n.log = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	n.life, n.end = context.WithCancel(context.Background())
 	if err := n.start(ctx, &options, listener); err != nil {
 		_, _ = listener.Close(), n.Close()
 		return nil, err
@@ -58,6 +68,9 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 
 func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (err error) {
 	if err := n.location.Validate(); err != nil {
+		return err
+	}
+	if err := member.CheckAdvertised(o.Advertise); err != nil {
 		return err
 	}
 	if o.Service && (o.Advertise == "" || len(o.Store.Dirs) == 0) {
@@ -103,18 +116,26 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 		return err
 	}
 	n.closers = append(n.closers, n.fetcher.Close)
+
+	joining := member.Config{Tracker: n.tracker, Timeout: o.TrackerClient.Timeout, Store: n.store, Forget: n.forget, Logger: n.log}
+	if !o.Service { // A service announces itself.
+		joining.Location = n.location
+	}
+	n.member = member.Join(joining)
+	n.closers = append(n.closers, n.member.Close)
 	return nil
 }
 
-// reachable puts this host's name in place of an unspecified IP.
-func reachable(addr net.Addr) string {
-	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		if host, err := os.Hostname(); err == nil {
-			_, port, _ := net.SplitHostPort(tcp.String())
-			return net.JoinHostPort(host, port)
-		}
+// background runs f on a goroutine that Close cancels and waits for. After Close
+// it runs nothing, and returns false.
+func (n *Node) background(f func(context.Context)) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.life.Err() != nil {
+		return false
 	}
-	return addr.String()
+	n.running.Go(func() { f(n.life) })
+	return true
 }
 
 // Addr returns the address that the node serves on: its outputs, and the tracker
@@ -156,6 +177,10 @@ func (n *Node) Shutdown(ctx context.Context) error {
 // registered.
 func (n *Node) Close() error {
 	n.closing.Do(func() {
+		n.mu.Lock()
+		n.end()
+		n.mu.Unlock()
+		n.running.Wait()
 		for _, closer := range slices.Backward(n.closers) {
 			n.closed = errors.Join(n.closed, closer())
 		}

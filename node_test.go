@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
@@ -161,13 +162,14 @@ func TestACopyOutlivesItsNode(t *testing.T) {
 
 func TestARemovalThatMissedANodeCanBeRepeated(t *testing.T) {
 	var cut atomic.Bool
-	ctx, driver := testenv.Context(t), start(t, sluice.Options{Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
-		if cut.Load() {
+	old := newCluster(t, tracker.Options{}, true).proxy.Addr()
+	ctx, driver := testenv.Context(t), start(t, sluice.Options{Tracker: old, Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if cut.Load() && addr != old {
 			return nil, errors.New("no route")
 		}
 		return new(net.Dialer).DialContext(ctx, network, addr)
 	}})
-	worker := start(t, sluice.Options{Tracker: driver.Addr()})
+	worker := start(t, sluice.Options{Tracker: old})
 	must(t, driver.Register(ctx, id, 1, 3))
 	write(t, worker, 0)
 	cut.Store(true)

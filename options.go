@@ -27,6 +27,8 @@ type Options struct {
 	Listener net.Listener
 	// Advertise is where others fetch this node's outputs. The default is the
 	// address that it listens on, with this host's name for an unspecified IP.
+	// Start refuses an unspecified IP here, and a tracker on another host refuses
+	// the outputs of a node that advertises loopback.
 	Advertise string
 	// Service says that Advertise is a service that serves Dirs and outlives this
 	// node, so that losing the executor loses no output.
@@ -36,6 +38,10 @@ type Options struct {
 	Executor string
 	// Tracker is the tracker's address. If empty, this node hosts one on its port.
 	Tracker string
+	// TombstoneTTL is how long the name of a removed shuffle or app stays taken.
+	// Set it where the tracker is hosted: other nodes follow the tracker. The
+	// default is 10 minutes.
+	TombstoneTTL time.Duration
 
 	// Key is the shared secret, which the node proves and demands. With the key of
 	// one app, it serves that app alone.
@@ -67,6 +73,8 @@ func (o *Options) share() {
 	if len(o.Store.Dirs) == 0 {
 		o.Store.Dirs = o.Dirs
 	}
+	o.Registry.TombstoneTTL = cmp.Or(o.Registry.TombstoneTTL, o.TombstoneTTL)
+	o.Store.TombstoneTTL = cmp.Or(o.Store.TombstoneTTL, o.TombstoneTTL, o.Registry.TombstoneTTL)
 	for _, logger := range []**slog.Logger{&o.Store.Logger, &o.Engine.Logger, &o.Fetcher.Logger, &o.Registry.Logger} {
 		*logger = cmp.Or(*logger, o.Logger)
 	}

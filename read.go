@@ -2,8 +2,9 @@ package sluice
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"os"
-	"time"
 
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -27,9 +28,11 @@ type ReadOptions struct {
 	// Budget is where those bytes come from. The default is the node's.
 	Budget shuffle.Budget
 	// ReportLost has the tracker forget each copy that the read finds gone, damaged
-	// or out of reach, so that its Missing lists the maps to run again.
+	// or out of reach, so that its Missing lists the maps to run again. Reports go
+	// in the background; a read that fails waits up to 2 seconds for them.
 	ReportLost bool
-	// OnLost is told of each such copy, even if another then serves.
+	// OnLost is told of each such copy, even if another then serves. It runs within
+	// a call of the read, so it must not block.
 	OnLost func(*shuffle.BlockError)
 	// OnFinish is called once, when the read has ended in any way.
 	OnFinish func(fetcher.Metrics)
@@ -65,7 +68,8 @@ func (n *Node) ReadToFile(ctx context.Context, id ID, partitions Range, file *os
 }
 
 func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptions) (fetcher.Request, error) {
-	found, err := n.tracker.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: partitions, Maps: o.Maps, Pinned: o.Pinned})
+	query := tracker.Query{Shuffle: id, Partitions: partitions, Maps: o.Maps, Pinned: maps.Clone(o.Pinned)}
+	found, err := n.tracker.Lookup(ctx, query)
 	if err != nil {
 		return fetcher.Request{}, err
 	}
@@ -74,13 +78,19 @@ func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptio
 		options.Budget = n.budget
 	}
 	if o.ReportLost {
+		reporter := &reporter{node: n, id: id}
 		options.OnLost = func(lost *shuffle.BlockError) {
-			// A report that fails is made again by the next read of that copy.
-			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-			defer cancel()
-			_, _ = n.tracker.RemoveOutput(ctx, lost.Block.OutputID, lost.Location, lost.Content)
+			reporter.report([]*shuffle.BlockError{lost})
 			if o.OnLost != nil {
 				o.OnLost(lost)
+			}
+		}
+		options.OnFinish = func(metrics fetcher.Metrics) {
+			if metrics.Err != nil && !errors.Is(metrics.Err, shuffle.ErrClosed) {
+				reporter.flush(ctx)
+			}
+			if o.OnFinish != nil {
+				o.OnFinish(metrics)
 			}
 		}
 	}

@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/internal/member"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // WriteOptions configure a [Writer].
@@ -31,14 +36,30 @@ type Writer struct {
 	epoch      uint64
 	earlier    shuffle.ContentID // of what had the name at Create, if anything did
 	writer     *blockstore.Writer
-	refused    error // why the committed output was deleted
+	refused    error // why the output was deleted
+	accepted   bool  // the tracker has had the output, so it is never deleted here
+
+	removed      atomic.Pointer[error] // set once the tracker says that the shuffle was removed
+	stopWatching func()
 }
 
+const (
+	// watchAfter spares the tracker from hearing of writers that end at once.
+	watchAfter = 50 * time.Millisecond
+	// winnerPatience is how long a writer that lost its name to another waits for
+	// that one to register.
+	winnerPatience = 2 * time.Second
+)
+
 // Create begins an output of a registered shuffle. The context covers only this
-// call.
+// call. If the shuffle is removed meanwhile, the writer soon fails with
+// [shuffle.ErrRemoved].
 func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOptions) (*Writer, error) {
 	info, err := n.tracker.Describe(ctx, id.ID)
 	if err != nil {
+		return nil, err
+	}
+	if err := n.member.Refusal(); err != nil {
 		return nil, err
 	}
 	if id.Map >= info.Maps {
@@ -47,74 +68,159 @@ func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOpt
 	if options.Budget == nil {
 		options.Budget = n.budget
 	}
-	writer, err := n.store.Create(ctx, id, blockstore.WriterOptions{
-		Partitions: info.Partitions, InOrder: options.InOrder, MaxBytes: options.MaxBytes, Budget: options.Budget, Location: n.location,
+	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch}
+	w.earlier = n.storedContent(ctx, id)
+	if w.earlier != 0 && n.member.Check(ctx, id.ID) == nil {
+		// What had the name may have been left by a removal that this node missed.
+		w.earlier = n.storedContent(ctx, id)
+	}
+	err = member.Begin(ctx, n.tracker, n.store, id.ID, func() (err error) {
+		w.writer, err = n.store.Create(ctx, id, blockstore.WriterOptions{
+			Partitions: info.Partitions, InOrder: options.InOrder, MaxBytes: options.MaxBytes, Budget: options.Budget, Location: n.location,
+		})
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch, writer: writer}
-	if file, index, err := n.store.Open(ctx, id); err == nil {
-		w.earlier = index.Content
-		_ = file.Close()
-	}
+	w.watchForRemoval()
 	return w, nil
+}
+
+// storedContent returns the content id of a stored output, or 0.
+func (n *Node) storedContent(ctx context.Context, id shuffle.OutputID) shuffle.ContentID {
+	file, index, err := n.store.Open(ctx, id)
+	if err != nil {
+		return 0
+	}
+	_ = file.Close()
+	return index.Content
+}
+
+func (w *Writer) watchForRemoval() {
+	ctx, cancel := context.WithCancel(w.node.life)
+	timer := time.AfterFunc(watchAfter, func() {
+		_, err := w.node.member.Wait(ctx, wire.TrackerWatch{Shuffle: w.id.ID, Epoch: w.epoch})
+		if errors.Is(err, shuffle.ErrRemoved) {
+			w.removed.Store(&err)
+		}
+	})
+	w.stopWatching = func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+// checkRemoved discards the output, and fails, once its shuffle has been removed.
+func (w *Writer) checkRemoved() error {
+	removed := w.removed.Load()
+	if removed == nil {
+		return nil
+	}
+	return errors.Join(*removed, w.Abort())
 }
 
 // Partitions returns how many partitions the shuffle has.
 func (w *Writer) Partitions() int { return w.partitions }
 
 // Append adds b to the end of a partition's block. It keeps no reference to b.
-func (w *Writer) Append(partition int, b []byte) error { return w.writer.Append(partition, b) }
+func (w *Writer) Append(partition int, b []byte) error {
+	if err := w.checkRemoved(); err != nil {
+		return err
+	}
+	return w.writer.Append(partition, b)
+}
 
 // Partition returns a writer that appends to one partition.
-func (w *Writer) Partition(p int) io.Writer { return w.writer.Partition(p) }
+func (w *Writer) Partition(p int) io.Writer { return partitionWriter{w, p} }
+
+type partitionWriter struct {
+	writer    *Writer
+	partition int
+}
+
+func (p partitionWriter) Write(b []byte) (int, error) {
+	if err := p.writer.Append(p.partition, b); err != nil {
+		return 0, err
+	}
+	return len(b), nil
+}
 
 // SetMetadata stores a copy of b in the output's index.
 func (w *Writer) SetMetadata(b []byte) error { return w.writer.SetMetadata(b) }
 
 // Abort discards the output. It does nothing after Commit, so it can be deferred.
-func (w *Writer) Abort() error { return w.writer.Abort() }
+func (w *Writer) Abort() error {
+	w.stopWatching()
+	return w.writer.Abort()
+}
 
 // Commit publishes the output and registers it with the tracker. If only the
 // second step fails, it can be called again.
 //
 // Of several writers of one name in the same directories, the first to commit wins;
-// the others register its bytes, and get a result without First. But if those bytes
-// were there before Create and the tracker does not have them, they may be an
-// earlier job's, and Commit fails with [shuffle.ErrExists].
+// the others register its bytes, and get a result without First. But if the tracker
+// does not have those bytes, they may be an earlier job's, and Commit fails with
+// [shuffle.ErrExists].
 //
-// It fails with [shuffle.ErrLost] if the tracker was told, since Create, that this
-// node is lost: run the map again. Then, and if the shuffle was removed, it deletes
-// what it wrote.
+// It fails with [shuffle.ErrLost] if, since Create, the tracker was told that this
+// node is lost or the shuffle was registered anew: run the map again. Then, and if
+// the shuffle was removed, it deletes what it wrote.
 func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
 	if w.refused != nil {
 		return blockstore.Commit{}, w.refused
+	}
+	w.stopWatching()
+	if err := w.checkRemoved(); err != nil {
+		return blockstore.Commit{}, err
 	}
 	commit, err := w.writer.Commit(ctx)
 	if err != nil {
 		return commit, err
 	}
-	if !commit.First && commit.Status.Content == w.earlier {
-		if known, err := w.node.registered(ctx, w.id, w.earlier); err != nil {
+	if !commit.First {
+		if err := w.checkWinner(ctx, commit.Status.Content); err != nil {
 			return blockstore.Commit{}, err
-		} else if !known {
-			return blockstore.Commit{}, shuffle.ErrExists.Errorf(
-				"output %v is left from an earlier run, and the tracker does not have it: remove it, or use another attempt or shuffle", w.id)
 		}
 	}
 	commit.Status.Epoch = w.epoch
 	err = w.node.add(ctx, w.id, commit.Status)
-	if commit.First && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)) {
-		// The tracker does not know of the files, so no removal would find them.
-		_, undeleted := w.node.store.Remove(ctx, shuffle.OutputScope(w.id))
+	switch {
+	case err == nil:
+		w.accepted = true
+	case commit.First && !w.accepted && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)):
+		undeleted := w.node.store.Discard(ctx, []shuffle.OutputInfo{{ID: w.id, Content: commit.Status.Content}})
 		w.refused = errors.Join(err, undeleted)
 		return blockstore.Commit{}, w.refused
+	default:
+		// The news of a removal may have come before there were files to delete.
+		w.node.member.Recheck(w.id.ID)
 	}
 	return commit, err
 }
 
-// registered reports whether readers of an attempt get these bytes.
+// checkWinner fails unless the tracker has the bytes that took the writer's name.
+// Only that shows that they were written under this registration.
+func (w *Writer) checkWinner(ctx context.Context, content shuffle.ContentID) error {
+	deadline := time.Now().Add(winnerPatience)
+	for pause := time.Millisecond; ; pause *= 2 {
+		known, err := w.node.registered(ctx, w.id, content)
+		if known || err != nil {
+			return err
+		}
+		if content == w.earlier || time.Now().After(deadline) {
+			return shuffle.ErrExists.Errorf(
+				"output %v is left from an earlier run, and the tracker does not have it: remove it, or use another attempt or shuffle", w.id)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// registered reports whether the tracker has these bytes under an attempt's name.
 func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuffle.ContentID) (bool, error) {
 	found, err := n.tracker.Lookup(ctx, tracker.Query{
 		Shuffle: id.ID, Partitions: Partition(0), Maps: &Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
@@ -122,13 +228,21 @@ func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuf
 	if _, missing := errors.AsType[*shuffle.MissingError](err); missing {
 		return false, nil
 	}
-	return err == nil && found.Sources[0].Content == content, err
+	if err != nil || found.Sources[0].Content == content {
+		return err == nil, err
+	}
+	// A lookup shows only the first of the outputs that share an attempt's number.
+	all, err := member.Locate(ctx, n.tracker, wire.TrackerLocate{Shuffle: id.ID, Partitions: Partition(0), Maps: []int{id.Map}})
+	if errors.Is(err, shuffle.ErrUnsupported) {
+		return false, nil
+	}
+	return slices.ContainsFunc(all, func(s shuffle.Source) bool { return s.Attempt == id.Attempt && s.Content == content }), err
 }
 
 func (n *Node) add(ctx context.Context, id shuffle.OutputID, status shuffle.MapStatus) error {
 	added, err := n.tracker.Add(ctx, id.ID, status)
 	if err == nil && added.Ignored {
-		return shuffle.ErrLost.Errorf("the tracker ignored output %v: it began before %v was declared lost", id, n.location)
+		return shuffle.ErrLost.Errorf("the tracker ignored output %v: it began before %v was declared lost, or before the shuffle was registered anew", id, n.location)
 	}
 	return err
 }

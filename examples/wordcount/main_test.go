@@ -23,17 +23,24 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// The killed worker holds 100 of the 300 maps, and one round runs them all again.
 func TestOnlyLostMapsRunAgain(t *testing.T) {
+	var all, lost []int
+	dir := t.TempDir()
 	random, counts := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.1, 1, 50_000), map[string]int{}
 	var files []string
-	for i := range 7 {
+	for i := range 300 {
+		all = append(all, i)
+		if i%3 == 0 {
+			lost = append(lost, i)
+		}
 		var text []byte
-		for range 20_000 {
+		for range 500 {
 			word := fmt.Sprint("w\xff", random.Uint64())
 			counts[word]++
 			text = append(append(text, word...), " \n"[len(text)%2])
 		}
-		files = append(files, filepath.Join(t.TempDir(), "text"))
+		files = append(files, filepath.Join(dir, fmt.Sprint(i)))
 		if err := os.WriteFile(files[i], text, 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -43,8 +50,8 @@ func TestOnlyLostMapsRunAgain(t *testing.T) {
 		fmt.Fprintf(&want, "%s\t%d\n", word, counts[word])
 	}
 	for flag, wantRuns := range map[string][]string{
-		"-lose=false": {"running maps [0 1 2 3 4 5 6]"},
-		"-lose":       {"running maps [0 1 2 3 4 5 6]", "running maps [0 3 6]"},
+		"-lose=false": {fmt.Sprint("running maps ", all)},
+		"-lose":       {fmt.Sprint("running maps ", all), fmt.Sprint("running maps ", lost)},
 	} {
 		var log bytes.Buffer
 		temp := t.TempDir()

@@ -6,7 +6,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"os"
-	"time"
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/records"
@@ -15,10 +14,7 @@ import (
 
 // work runs the tasks that come on standard input, and serves its map outputs.
 func work(ctx context.Context, tracker, dir string) error {
-	node, err := sluice.Start(ctx, sluice.Options{
-		Tracker: tracker, Dirs: []string{dir},
-		RetryWait: 50 * time.Millisecond, // the default waits out a restart
-	})
+	node, err := sluice.Start(ctx, sluice.Options{Tracker: tracker, Dirs: []string{dir}})
 	if err != nil {
 		return err
 	}
@@ -70,7 +66,7 @@ func runMap(ctx context.Context, node *sluice.Node, t task) error {
 }
 
 func runReduce(ctx context.Context, node *sluice.Node, partition int) (map[string]int, error) {
-	read, err := node.Read(ctx, id, sluice.Partition(partition), sluice.ReadOptions{})
+	read, err := node.Read(ctx, id, sluice.Partition(partition), sluice.ReadOptions{ReportLost: true})
 	if err != nil {
 		return nil, err
 	}

@@ -53,7 +53,6 @@ the tracker does not have.`,
 		if err != nil {
 			return err
 		}
-		app, _ := scope.App()
 		_, narrow := scope.Shuffle()
 		switch {
 		case *from == "" || len(store.Dirs) == 0 || c.trackerAddr == "":
@@ -68,19 +67,9 @@ the tracker does not have.`,
 		}
 		ctx := cmd.Context()
 		return c.run(func() error {
-			copied, err := c.copy(ctx, store, *from, to, scope)
-			result := copyResult{Outputs: copied.Outputs, Bytes: copied.Bytes, Skipped: copied.Skipped}
-			if err != nil && copied.Outputs == 0 {
+			result, err := c.copy(ctx, store, *from, to, scope, *retire)
+			if err != nil && result.Outputs == 0 {
 				return err
-			}
-			if err == nil && *retire {
-				var forgotten int
-				forgotten, err = c.tracker.RemoveHost(ctx, app, *from)
-				if err == nil && forgotten == 0 && copied.Outputs > 0 {
-					err = cli.Hint(fmt.Errorf("the tracker has no output at %s to forget", *from),
-						`Unless that node was retired before, spell --from as "sluice ls APP/SHUFFLE --tracker ADDR" does.`)
-				}
-				result.Retired = err == nil
 			}
 			return errors.Join(err, out.Print(result, result.print))
 		})
@@ -99,19 +88,49 @@ func (r copyResult) print(w io.Writer) {
 }
 
 // copy runs a node that writes for the service at to, and itself serves nothing.
-func (c *client) copy(ctx context.Context, store *storeFlags, from, to string, scope shuffle.Scope) (sluice.Copied, error) {
+func (c *client) copy(ctx context.Context, store *storeFlags, from, to string, scope shuffle.Scope, retire bool) (copyResult, error) {
 	node, err := sluice.Start(ctx, sluice.Options{
 		Advertise: to, Executor: to, Service: true, Tracker: c.trackerAddr, TrackerClient: c.trackerOptions(),
 		Store: store.options(), Fetcher: c.options, Engine: engine.Options{NoNative: true, Portable: true},
 	})
 	if err != nil {
-		return sluice.Copied{}, blameFlags(err)
+		return copyResult{}, blameFlags(err)
 	}
 	defer node.Close()
 	if err := c.probe(ctx, node.Store(), from, to, scope); err != nil {
-		return sluice.Copied{}, err
+		return copyResult{}, err
 	}
-	return node.Copy(ctx, from, scope)
+	// Maps may commit on that node meanwhile, so it can take several rounds.
+	const rounds = 10
+	for round := 1; ; round++ {
+		copied, err := node.Copy(ctx, from, scope)
+		result := copyResult{Outputs: copied.Outputs, Bytes: copied.Bytes, Skipped: copied.Skipped}
+		if err != nil || !retire {
+			return result, err
+		}
+		err = c.retire(ctx, from, scope, copied.Outputs)
+		result.Retired = err == nil
+		if !errors.Is(err, shuffle.ErrExists) {
+			return result, err
+		}
+		if round == rounds {
+			return result, cli.Hint(err, "Stop the maps that write on that node, and repeat this. If it has lost those outputs, forget them with \"sluice rm\".")
+		}
+	}
+}
+
+// retire has the tracker forget the node at from, unless it holds an only copy.
+func (c *client) retire(ctx context.Context, from string, scope shuffle.Scope, copied int) error {
+	app, _ := scope.App()
+	forgotten, err := c.tracker.Retire(ctx, app, from)
+	if errors.Is(err, shuffle.ErrUnsupported) { // An older tracker cannot check for only copies.
+		forgotten, err = c.tracker.RemoveHost(ctx, app, from)
+	}
+	if err == nil && forgotten == 0 && copied > 0 {
+		return cli.Hint(fmt.Errorf("the tracker has no output at %s to forget", from),
+			`Unless that node was retired before, spell --from as "sluice ls APP/SHUFFLE --tracker ADDR" does.`)
+	}
+	return err
 }
 
 // probe commits an empty output and asks both services for it, so that no copy is

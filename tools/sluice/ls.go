@@ -44,15 +44,24 @@ func lsCommand() *cobra.Command {
 		Short: "List shuffles and their outputs, Spark's too",
 		Long: `Ls lists what services store, a line for each shuffle; name a shuffle to get a
 line for each of its outputs. With --tracker it lists the registered shuffles and
-their progress, and finds the services that hold a named one.`,
+their progress, and finds the services that hold a named one. With --nodes it
+lists the nodes that have joined the tracker.`,
 		Example: `  sluice ls
   sluice ls app-20260101120000-0001 --addr node4:7337
-  sluice ls etl/1 --tracker head:7338 --json`,
+  sluice ls etl/1 --tracker head:7338 --json
+  sluice ls --nodes --tracker head:7338`,
 		Args: cli.Args("[NAME]"),
 	}
 	c := newClient(cmd, serviceListUsage, "`host:port` of a tracker to list")
 	out := cli.NewOutput(cmd)
+	nodes := cmd.Flags().Bool("nodes", false, "list the nodes that have joined --tracker, with their state and free space")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *nodes {
+			if c.trackerAddr == "" || len(args) > 0 {
+				return cli.Usagef("--nodes needs --tracker, and takes no name")
+			}
+			return c.run(func() error { return c.listNodes(cmd.Context(), out) })
+		}
 		scope, err := parse(parseScope, append(args, "")[0])
 		if err != nil {
 			return err

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/internal/member"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/lines"
@@ -85,6 +86,9 @@ func (p *put) put(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := member.CheckAdvertised(addr); err != nil && p.tracker != nil {
+		return cli.Usagef("--addr: %w", err)
+	}
 	for _, path := range p.paths {
 		if info, err := os.Stat(path); path != "-" && err != nil {
 			return err
@@ -98,9 +102,9 @@ func (p *put) put(ctx context.Context) error {
 	}
 	defer store.Close()
 	location := shuffle.Location{Executor: addr, Addr: addr, Service: true}
-	writer, err := store.Create(ctx, p.id, blockstore.WriterOptions{Partitions: p.partitions, InOrder: !p.byLine, MaxBytes: p.memory, Location: location})
+	writer, err := p.create(ctx, store, location)
 	if err != nil {
-		return blameFlags(err)
+		return err
 	}
 	defer writer.Abort() //nolint:errcheck // what it cannot delete, the store sweeps
 
@@ -116,7 +120,12 @@ func (p *put) put(ctx context.Context) error {
 		return err
 	}
 	if commit.Status.Epoch = epoch; p.tracker != nil {
-		if err := p.register(ctx, commit.Status); err != nil {
+		err := p.register(ctx, commit.Status)
+		if commit.First && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)) {
+			// Left in place, the refused output would keep its name from the next put.
+			err = errors.Join(err, store.Discard(ctx, []shuffle.OutputInfo{{ID: p.id, Content: commit.Status.Content}}))
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -128,6 +137,28 @@ func (p *put) put(ctx context.Context) error {
 	return p.out.Print(result, func(w io.Writer) {
 		fmt.Fprintf(w, "committed %v: %s in %s\n", p.id, cli.FormatSize(total), count(p.partitions, "partition"))
 	})
+}
+
+// create begins the output, also under a name that the store still has a tombstone
+// for but the tracker has freed.
+func (p *put) create(ctx context.Context, store *blockstore.Store, location shuffle.Location) (writer *blockstore.Writer, err error) {
+	begin := func() (err error) {
+		writer, err = store.Create(ctx, p.id, blockstore.WriterOptions{Partitions: p.partitions, InOrder: !p.byLine, MaxBytes: p.memory, Location: location})
+		return blameFlags(err)
+	}
+	err = begin()
+	if p.tracker == nil || !errors.Is(err, shuffle.ErrRemoved) {
+		return writer, err
+	}
+	// If only the store has removed the name, the tracker is not to hear of it.
+	if _, state := p.tracker.Describe(ctx, p.id.ID); errors.Is(state, shuffle.ErrNotRegistered) {
+		return nil, err
+	}
+	if _, err := p.join(ctx); err != nil {
+		return nil, err
+	}
+	err = member.Begin(ctx, p.tracker, store, p.id.ID, begin)
+	return writer, err
 }
 
 // join registers the shuffle if need be, checks that this output fits it, and
@@ -237,7 +268,7 @@ func (p *put) register(ctx context.Context, status shuffle.MapStatus) error {
 	case err != nil:
 		return err
 	case added.Ignored:
-		return cli.Hint(shuffle.ErrLost.Errorf("the tracker ignored %v: its host or shuffle was removed meanwhile", p.id), "Repeat this put.")
+		return cli.Hint(shuffle.ErrLost.Errorf("the tracker ignored %v: its host was removed, or its shuffle registered anew, meanwhile", p.id), "Repeat this put.")
 	case added.Current != p.id.Attempt:
 		p.cmd.PrintErrf("warning: readers get attempt %d of map %d while that lives; this one stands by\n", added.Current, p.id.Map)
 	}

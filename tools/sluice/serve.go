@@ -33,6 +33,7 @@ type shuffleService struct {
 	sparkSecret *access.Secret
 	withTracker bool
 	tracker     tracker.Options
+	join        *joinFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -45,7 +46,7 @@ same port.
 
 Once either secret is set, a protocol without its own is off.`,
 		Example: `  sluice serve --dir /var/lib/sluice
-  sluice serve --listen :7337 --dir /mnt/a/sluice --dir /mnt/b/sluice --secret-file /etc/sluice/secret
+  sluice serve --listen :7337 --dir /mnt/a/sluice --dir /mnt/b/sluice --secret-file /etc/sluice/secret --join head:7338
   sluice serve --listen :7337 --dir /var/lib/sluice --spark-dir /mnt/spark --no-auth`,
 		Args: cli.Args(),
 	}
@@ -70,6 +71,7 @@ Once either secret is set, a protocol without its own is off.`,
 
 	flags.BoolVar(&s.withTracker, "with-tracker", false, "also be the tracker, on the same port, with its state in the first --dir")
 	registryFlags(flags, &s.tracker)
+	s.join = newJoinFlags(flags)
 	cli.Complete(cmd, "protocols", nativeProtocol, sparkProtocol)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return s.serve(cmd.Context()) }
@@ -90,6 +92,9 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 	s.spark.Secret = []byte(sparkSecret)
 	sparkOff, err := s.chooseProtocols()
 	if err != nil {
+		return err
+	}
+	if err := s.join.check(s.server); err != nil {
 		return err
 	}
 	ln, err := s.open(sparkSecret != "" || !s.engine.Key.IsZero())
@@ -130,6 +135,9 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 			return err
 		}
 		defer func() { err = errors.Join(err, registry.Close()) }()
+	}
+	if s.join.tracker != "" {
+		s.onStart = func(e *engine.Engine) (func() error, error) { return s.join.join(s.server, e, store) }
 	}
 	return s.run(ctx, ln)
 }

@@ -44,6 +44,8 @@ type server struct {
 	engine engine.Options
 	status status.Options
 	log    *slog.Logger
+	// onStart, unless nil, runs once the engine serves. Its stop runs at the end.
+	onStart func(*engine.Engine) (stop func() error, err error)
 }
 
 func newServer(cmd *cobra.Command, defaultAddr string) *server {
@@ -132,6 +134,13 @@ func (s *server) run(ctx context.Context, ln net.Listener) error {
 		return blameFlags(err)
 	}
 	defer e.Close()
+	if s.onStart != nil {
+		stop, err := s.onStart(e)
+		if err != nil {
+			return err
+		}
+		defer stop() //nolint:errcheck // It only closes a connection.
+	}
 	s.status.Engine, s.status.Version = e, currentBuild().Version
 	ready := []any{"addr", e.Addr().String(), "version", s.status.Version}
 	if s.http != "" {

@@ -73,6 +73,23 @@ func (t *ClientTLS) Config() (config *tls.Config, err error) {
 	return config, err
 }
 
+// PeerTLS returns the settings with which a server dials another, or nil for plain
+// TCP. It shows its own certificate, and trusts the authorities in the file that
+// caFlag gave, or else the system's.
+func PeerTLS(server *tls.Config, caFlag, caPath string) (config *tls.Config, err error) {
+	if server == nil && caPath == "" {
+		return nil, nil
+	}
+	config = new(tls.Config)
+	if server != nil {
+		config.Certificates = server.Certificates
+	}
+	if caPath != "" {
+		config.RootCAs, err = loadAuthorities(caFlag, caPath)
+	}
+	return config, err
+}
+
 func loadPair(cert, key string) ([]tls.Certificate, error) {
 	if cert == "" || key == "" {
 		return nil, cli.Usagef("TLS needs both --tls-cert and --tls-key")

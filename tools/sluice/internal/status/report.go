@@ -42,11 +42,12 @@ type serviceReport struct {
 }
 
 type trackerReport struct {
-	Shuffles int   `json:"shuffles"`
-	Outputs  int   `json:"outputs"`
-	Waiting  int   `json:"waiting"`
-	Bytes    int64 `json:"bytes"`
-	MaxBytes int64 `json:"maxBytes"`
+	Shuffles int      `json:"shuffles"`
+	Outputs  int      `json:"outputs"`
+	Waiting  int      `json:"waiting"`
+	Bytes    int64    `json:"bytes"`
+	MaxBytes int64    `json:"maxBytes"`
+	Nodes    nodeList `json:"nodes"`
 }
 
 type cache struct {
@@ -69,7 +70,7 @@ func (s *Site) report() report {
 		Errors: errorKinds("server", from.engine.Errors, e.Errors, span),
 	}
 	if o.Registry != nil {
-		r.Tracker = &trackerReport{t.Shuffles, t.Outputs, t.Waiting, t.Bytes, t.MaxBytes}
+		r.Tracker = &trackerReport{t.Shuffles, t.Outputs, t.Waiting, t.Bytes, t.MaxBytes, listNodes(o.Registry.Nodes())}
 		r.Errors = append(r.Errors, errorKinds("tracker", from.tracker.Errors, t.Errors, span)...)
 	}
 	if o.Store == nil && o.Spark == nil {

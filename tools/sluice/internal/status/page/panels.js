@@ -1,15 +1,16 @@
 // The tiles and tables, each a function of the server's report.
 
 import { badge, byId, empty, html, meter, name, quiet, show, spread, table } from "./dom.js";
-import { amount, byteRate, bytes, count, counted, latency, percent, rate } from "./format.js";
+import { amount, byteRate, bytes, count, counted, latency, percent, rate, span } from "./format.js";
 
-/** @import { Disk, ErrorKind, Ranking, Report, SendPath } from "./types.js" */
+/** @import { Disk, ErrorKind, NodeList, NodeRow, Ranking, Report, SendPath } from "./types.js" */
 
 /** @param {Report} report */
 export function showPanels(report) {
   show(byId("tiles"), ...tiles(report));
   show(byId("caches"), caches(report));
   show(byId("errors"), errors(report.errors));
+  if (report.tracker) showNodes(report.tracker.nodes);
   if (!report.service) return;
   show(byId("apps"), ...ranking("App", report.service.apps));
   show(byId("clients"), ...ranking("Host", report.service.clients));
@@ -65,6 +66,23 @@ function paths(used) {
     [`${p.protocol} · ${p.path} `, p.zeroCopy && html("small", {}, "zero-copy"), meter(p.bytes, all, p.zeroCopy ? "" : "plain")],
     percent(p.bytes, all), amount(p.blocks), p.blocks > 0 ? bytes(p.bytes / p.blocks) : "–",
   ]), [2]);
+}
+
+/** @type {Record<NodeRow["state"], string>} */
+const nodeTones = { "up": "good", "full": "warn", "failing": "bad", "silent": "bad" };
+
+/** @param {NodeList} nodes */
+function showNodes({ shown, up, total }) {
+  show(byId("node-count"), total > 0 && `${count(up)} of ${count(total)} up`);
+  if (total === 0) {
+    show(byId("nodes"), empty("None has joined. Start services with --join."));
+    return;
+  }
+  show(byId("nodes"),
+    table(["Node", "Free", "Of", "Last heard"], shown.map(node => [
+      [name(node.name), " ", badge(node.state, nodeTones[node.state])], bytes(node.free), bytes(node.total), `${span(node.heard)} ago`,
+    ]), [2]),
+    total > shown.length && quiet(`and ${count(total - shown.length)} more; "sluice ls --nodes" lists them all`));
 }
 
 /** @type {Record<Disk["state"], string>} */

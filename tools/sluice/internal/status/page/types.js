@@ -28,7 +28,9 @@
  * @property {number} [executors]
  */
 
-/** @typedef {{shuffles: number, outputs: number, waiting: number, bytes: number, maxBytes: number}} TrackerReport */
+/** @typedef {{shuffles: number, outputs: number, waiting: number, bytes: number, maxBytes: number, nodes: NodeList}} TrackerReport */
+/** @typedef {{shown: NodeRow[], up: number, total: number}} NodeList */
+/** @typedef {{name: string, state: "up" | "full" | "failing" | "silent", free: number, total: number, heard: number}} NodeRow */
 /** @typedef {{at: number, bytes: number, zeroCopy: number, blocks: number, median?: number, p99?: number, lookups: number, adds: number}} Point */
 /** @typedef {{top: User[], more: number}} Ranking */
 /** @typedef {{name: string, rate: number, blockRate: number, bytes: number}} User */

@@ -1,0 +1,98 @@
+package sluice
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sluice-shuffle/sluice/internal/member"
+	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/wire"
+)
+
+// relocateAfter is how soon a read asks again after the tracker failed to answer.
+const relocateAfter = time.Second
+
+// A locator tells one read where its outputs are now. It only ever speaks of the
+// registration that the read looked up.
+type locator struct {
+	node  *Node
+	query tracker.Query
+	found *tracker.Result
+
+	mu      sync.Mutex
+	epoch   uint64 // up to which the read has been told of losses
+	failed  bool   // the last Locate got no answer
+	offered map[shuffle.OutputID]shuffle.ContentID
+}
+
+func (n *Node) newLocator(query tracker.Query, found *tracker.Result) *locator {
+	return &locator{node: n, query: query, found: found, epoch: found.Epoch}
+}
+
+// Locate returns, for each map, the attempts that the read may take: the pinned
+// one, or else the current one and any other that the read may already be on.
+func (l *locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, error) {
+	all, err := member.Locate(ctx, l.node.tracker, wire.TrackerLocate{
+		Shuffle: l.query.Shuffle, Epoch: l.found.Epoch, Partitions: l.query.Partitions, Maps: maps,
+	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	kind := shuffle.KindOf(err)
+	l.failed = kind == shuffle.ErrUnavailable || kind == shuffle.ErrBusy
+	if l.offered == nil {
+		l.offered = map[shuffle.OutputID]shuffle.ContentID{}
+	}
+	var allowed []shuffle.Source
+	for i, source := range all {
+		current := i == 0 || all[i-1].Map != source.Map
+		if l.allowsLocked(source, current) {
+			allowed = append(allowed, source)
+		}
+	}
+	return allowed, err
+}
+
+func (l *locator) allowsLocked(source shuffle.Source, current bool) bool {
+	// Within a read, an attempt's number always means the same bytes.
+	if i := source.Map - l.found.Sources[0].Map; i >= 0 && i < len(l.found.Sources) && l.found.Sources[i].Attempt == source.Attempt {
+		return l.found.Sources[i].Content == source.Content
+	}
+	id := l.query.Shuffle.Output(source.Map, source.Attempt)
+	if content, ok := l.offered[id]; ok {
+		return content == source.Content
+	}
+	if _, pinned := l.query.Pinned[source.Map]; pinned || !current {
+		return false
+	}
+	l.offered[id] = source.Content
+	return true
+}
+
+// Wait blocks until the shuffle has lost an output that the read has not been
+// told of, or was removed.
+func (l *locator) Wait(ctx context.Context) error {
+	l.mu.Lock()
+	epoch, failed := l.epoch, l.failed
+	l.mu.Unlock()
+	if failed {
+		select {
+		case <-time.After(relocateAfter):
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	next, err := l.node.member.Wait(ctx, wire.TrackerWatch{Shuffle: l.query.Shuffle, Epoch: epoch, Losses: true})
+	if shuffle.KindOf(err) == shuffle.ErrRemoved {
+		return nil // The next Locate says so, and that ends the read.
+	}
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.epoch = next
+	return nil
+}
