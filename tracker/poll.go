@@ -44,7 +44,7 @@ func (r *Registry) poll(ctx context.Context, m *wire.TrackerPoll, c *call) (*wir
 		return nil, err
 	}
 	defer func() { r.members.end(p, ctx.Err() != nil) }()
-	hold := time.NewTimer(time.Duration(min(m.Millis, maxHold.Milliseconds())) * time.Millisecond)
+	hold := time.NewTimer(holdTime(m.Millis))
 	defer hold.Stop()
 	for timeUp := false; ; {
 		var version uint64
@@ -70,6 +70,15 @@ func (r *Registry) poll(ctx context.Context, m *wire.TrackerPoll, c *call) (*wir
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// holdTime returns how long to hold a poll back. It takes off up to a tenth, so
+// that the polls of idle nodes end together: waking the process for each by itself
+// costs several times as much as answering it.
+func holdTime(millis int64) time.Duration {
+	hold := time.Duration(min(millis, maxHold.Milliseconds())) * time.Millisecond
+	now := time.Now()
+	return now.Add(hold).Truncate(hold / 10).Sub(now)
 }
 
 // begin notes what a poll says, and makes it the one that its node waits for.

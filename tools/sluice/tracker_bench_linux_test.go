@@ -44,6 +44,9 @@ func BenchmarkIdleNodes(b *testing.B) {
 					testenv.Until(b, "the nodes have joined", func() bool { return joined.Load() == int64(i+1) })
 				}
 			}
+			if !testing.Short() {
+				time.Sleep(10 * time.Second) // The first polls are shorter than the rest.
+			}
 			before := processorTime(b, head.Pid())
 			for b.Loop() {
 				time.Sleep(window)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/blockstore"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -59,6 +60,10 @@ func TestPageShowsTrafficAndSkew(t *testing.T) {
 	node := startNode(t, sluice.Options{Dirs: []string{dir}})
 	reader, w := startNode(t, sluice.Options{Tracker: node.Addr()}), serve(t, partsOf(node))
 
+	gone := startNode(t, sluice.Options{Tracker: node.Addr(), Executor: markup})
+	testenv.Until(t, "the nodes have joined", func() bool { return node.Registry().Stats().Nodes == 3 })
+	must(t, gone.Close())
+
 	// The app that has sent most is idle, so it must not stay on top.
 	idle, busy, wide := sluice.ID{App: strings.Repeat("long", 32)}, sluice.ID{App: markup, Shuffle: 7}, sluice.ID{App: "wide"}
 	write(t, node, idle, 32<<20)
@@ -85,6 +90,9 @@ func TestPageShowsTrafficAndSkew(t *testing.T) {
 	b.awaitText("#disks", filepath.Base(dir))
 	b.awaitText("#paths", "native · ")
 	b.awaitText("#caches", "cached")
+	b.await(`text("#node-count")`, "2 of 3 up")
+	b.await(`all("#nodes .badge").map(e => e.textContent)`, "up,up,silent")
+	b.awaitText("#nodes", markup)
 	b.awaitText("#errors", "tracker · not_registered")
 
 	b.await(`all(".shuffle h3").map(e => e.textContent).sort()`, fmt.Sprintf("%v,%v,%v", busy, idle, wide))

@@ -79,7 +79,7 @@ function showNodes({ shown, up, total }) {
     return;
   }
   show(byId("nodes"),
-    table(["Node", "Free", "Of", "Last heard"], shown.map(node => [
+    table(["Node", "Free", "Total", "Last heard"], shown.map(node => [
       [name(node.name), " ", badge(node.state, nodeTones[node.state])], bytes(node.free), bytes(node.total), `${span(node.heard)} ago`,
     ]), [2]),
     total > shown.length && quiet(`and ${count(total - shown.length)} more; "sluice ls --nodes" lists them all`));
