@@ -59,6 +59,12 @@ func (c *cluster) everyRequest(from *sluice.Node, check func(name string, err er
 	check("totals", err)
 	check("wait", tr.Wait(ctx, job))
 	check("addresses", second(tr.Addresses(ctx, job)))
+	check("poll", tr.Call(ctx, wire.KindTrackerPoll, &wire.TrackerPoll{Watches: []wire.TrackerWatch{{Shuffle: job}}}, nil))
+	check("clear", tr.Call(ctx, wire.KindTrackerClear, &wire.TrackerClear{App: job.App}, nil))
+	check("locate", tr.Call(ctx, wire.KindTrackerLocate, &wire.TrackerLocate{Shuffle: job, Partitions: sluice.Partition(0)}, nil))
+	check("remove outputs", tr.Call(ctx, wire.KindTrackerRemoveOutputs, &wire.TrackerRemoveOutputs{Shuffle: job}, nil))
+	check("lease", tr.Call(ctx, wire.KindTrackerLease, &wire.TrackerLease{App: job.App}, nil))
+	check("retire", second(tr.Retire(ctx, job.App, "elsewhere:1")))
 	check("remove an output", second(tr.RemoveOutput(ctx, id, at, 0)))
 	check("remove an executor", second(tr.RemoveExecutor(ctx, job.App, at.Executor)))
 	check("remove a host", second(tr.RemoveHost(ctx, job.App, at.Addr)))
@@ -93,6 +99,9 @@ func TestOnlyTheRightKeyOpensAnyRequest(t *testing.T) {
 				t.Errorf("%s, with the app's key: %v", name, err)
 			}
 		})
+		// These two name no app. Package tracker/service tests that they show no other's.
+		c.must(second(c.reader.Tracker().Nodes(c.ctx)))
+		c.must(c.reader.Tracker().Call(c.ctx, wire.KindTrackerFates, &wire.TrackerFates{}, nil))
 		for name, calls := range c.server.Registry().Stats().Calls {
 			if calls == 0 {
 				t.Errorf("the tracker's call %q was not tried", name)
