@@ -3,6 +3,7 @@ package blockstore
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -14,20 +15,37 @@ func (s *Store) Shuffles(ctx context.Context, scope shuffle.Scope) ([]shuffle.ID
 	if err := scope.Validate(); err != nil {
 		return nil, err
 	}
-	var ids []shuffle.ID
+	var all []shuffle.ID
 	var failures error
 	seen := map[shuffle.ID]bool{}
 	for _, d := range s.disks {
-		err := d.eachShuffle(ctx, scope, shuffle.ID{}, func(id shuffle.ID) (bool, error) {
+		ids, err := d.heldShuffles(ctx, scope)
+		failures = errors.Join(failures, d.report(err))
+		for _, id := range ids {
 			if !seen[id] {
 				seen[id] = true
-				ids = append(ids, id)
+				all = append(all, id)
 			}
-			return true, nil
-		})
-		failures = errors.Join(failures, d.report(err))
+		}
 	}
-	return ids, failures
+	return all, failures
+}
+
+// heldShuffles passes over the apps whose directories the process may not enter.
+func (d *disk) heldShuffles(ctx context.Context, scope shuffle.Scope) ([]shuffle.ID, error) {
+	apps, err := call(ctx, d, func() ([]string, error) { return d.apps(scope) }, nil)
+	if err != nil {
+		return nil, err
+	}
+	var all []shuffle.ID
+	for _, app := range apps {
+		ids, err := call(ctx, d, func() ([]shuffle.ID, error) { return d.shuffles(app, scope) }, nil)
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
+			return all, err
+		}
+		all = append(all, ids...)
+	}
+	return all, nil
 }
 
 // Discard deletes each of the outputs if it still has the given content id, and so
@@ -45,7 +63,7 @@ func (s *Store) Discard(ctx context.Context, outputs []shuffle.OutputInfo) error
 		if err != nil {
 			return err
 		}
-		err = errors.Join(h.missed, h.each(ctx, func(d *disk) error { return d.discard(some) }))
+		err = errors.Join(h.missed, h.each(ctx, func(d *disk) error { return d.dropUnchanged(some) }))
 		h.release()
 		if failures == nil {
 			failures = err
@@ -54,7 +72,7 @@ func (s *Store) Discard(ctx context.Context, outputs []shuffle.OutputInfo) error
 	return failures
 }
 
-func (d *disk) discard(outputs []shuffle.OutputInfo) error {
+func (d *disk) dropUnchanged(outputs []shuffle.OutputInfo) error {
 	for _, want := range outputs {
 		have, err := d.describe(want.ID)
 		if err == nil && have.Content == want.Content {
