@@ -1,10 +1,12 @@
 package sluice_test
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,6 +28,23 @@ type cluster struct {
 	proxy    *faultproxy.Proxy
 	registry *tracker.Registry
 	engine   *engine.Engine
+	// onFates, if set, runs once, while the next answer about removals is on its way.
+	onFates atomic.Pointer[func()]
+}
+
+type hookedService struct {
+	engine.Service
+	cluster *cluster
+}
+
+func (s hookedService) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
+	reply, err := s.Service.Call(ctx, call)
+	if call.Kind == wire.KindTrackerFates {
+		if hook := s.cluster.onFates.Swap(nil); hook != nil {
+			(*hook)()
+		}
+	}
+	return reply, err
 }
 
 type oldService struct{ engine.Service }
@@ -45,7 +64,7 @@ func (c *cluster) startTracker() {
 	var err error
 	c.registry, err = tracker.Open(c.t.Context(), c.options)
 	must(c.t, err)
-	s := service.New(c.registry)
+	var s engine.Service = hookedService{service.New(c.registry), c}
 	if c.old {
 		s = oldService{s}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 var bystander = sluice.ID{App: "bystander"}
@@ -215,6 +216,48 @@ func TestAnOldRemovalSparesALaterRegistration(t *testing.T) {
 				must(t, workers[3].Close())
 				c.restartTracker()
 			}
+		})
+	}
+}
+
+func TestADelayedAnswerSparesALaterRegistration(t *testing.T) {
+	const maps = 20
+	for name, c := range map[string]struct {
+		ttl  time.Duration
+		late int // which of the node's questions is answered late
+	}{
+		"while the name was taken": {time.Second, 1},
+		"when the name was free":   {time.Nanosecond, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, cluster := t.Context(), newCluster(t, tracker.Options{TombstoneTTL: c.ttl}, false)
+			w := cluster.workers(1)[0]
+			cluster.settle(w)
+			fill(t, id, maps, "first", w)
+			held, release := make(chan struct{}), make(chan struct{})
+			asked := 0
+			var hook func()
+			hook = func() {
+				asked++
+				if asked < c.late {
+					cluster.onFates.Store(&hook)
+					return
+				}
+				close(held)
+				<-release
+			}
+			cluster.onFates.Store(&hook)
+			must(t, w.Tracker().RemoveShuffle(ctx, id))
+			must(t, w.Tracker().Call(ctx, wire.KindTrackerClear, &wire.TrackerClear{App: id.App, Addresses: []string{w.Addr()}}, nil))
+			<-held
+			// The very same names are written again before the node hears "removed".
+			registerAgain(t, w, id, maps)
+			_, err := w.Store().Remove(ctx, shuffle.ShuffleScope(id))
+			must(t, err)
+			want := runMaps(t, id, maps, 0, "second", w)
+			close(release)
+			cluster.settle(w)
+			wantRead(t, w, id, want)
 		})
 	}
 }
