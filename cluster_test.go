@@ -126,6 +126,9 @@ func (c *cluster) workers(n int) []worker {
 // settle returns once the nodes have acted on all that the tracker has to say. It
 // removes a shuffle of its own, and nodes act on removals in order.
 func (c *cluster) settle(workers ...worker) {
+	for _, w := range workers {
+		c.awaitState(w, tracker.NodeUp)
+	}
 	marker := sluice.ID{App: "marker", Shuffle: int(time.Now().UnixMicro() % 1e9)}
 	for round := range 2 { // The first marker may share a pass with other work.
 		marker.Shuffle += round

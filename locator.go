@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -39,8 +40,8 @@ func (l *locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, err
 	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	kind := shuffle.KindOf(err)
-	l.failed = kind == shuffle.ErrUnavailable || kind == shuffle.ErrBusy
+	// An old tracker, or one that has forgotten the shuffle, would only say the same again.
+	l.failed = err != nil && !errors.Is(err, shuffle.ErrUnsupported) && !errors.Is(err, shuffle.ErrNotRegistered)
 	if l.offered == nil {
 		l.offered = map[shuffle.OutputID]shuffle.ContentID{}
 	}

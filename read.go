@@ -41,6 +41,10 @@ type ReadOptions struct {
 // Read looks up the partitions and starts to fetch their blocks; the read ends
 // with ctx at the latest. It does not wait for maps: one that has no output is a
 // [shuffle.MissingError]. To wait, call the tracker's Wait first.
+//
+// If a copy fails or is declared lost, the read goes on with any other that the
+// tracker now has. It takes another attempt only of a map that is not pinned and
+// of which it has yielded nothing.
 func (n *Node) Read(ctx context.Context, id ID, partitions Range, options ReadOptions) (*fetcher.Read, error) {
 	request, err := n.request(ctx, id, partitions, options)
 	if err != nil {
@@ -79,12 +83,7 @@ func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptio
 	}
 	if o.ReportLost {
 		reporter := &reporter{node: n, id: id}
-		options.OnLost = func(lost *shuffle.BlockError) {
-			reporter.report([]*shuffle.BlockError{lost})
-			if o.OnLost != nil {
-				o.OnLost(lost)
-			}
-		}
+		options.OnLostAll = reporter.report
 		options.OnFinish = func(metrics fetcher.Metrics) {
 			if metrics.Err != nil && !errors.Is(metrics.Err, shuffle.ErrClosed) {
 				reporter.flush(ctx)
@@ -94,5 +93,5 @@ func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptio
 			}
 		}
 	}
-	return fetcher.Request{Shuffle: id, Partitions: partitions, Sources: found.Sources, ReadOptions: options}, nil
+	return fetcher.Request{Shuffle: id, Partitions: partitions, Sources: found.Sources, Locator: n.newLocator(query, found), ReadOptions: options}, nil
 }
