@@ -131,7 +131,9 @@ func TestALateReportSparesTheNewAttempt(t *testing.T) {
 	c.must(os.Remove(c.dataFile(c.server, old)))
 	reports := 0
 	options := sluice.ReadOptions{ReportLost: true, OnLost: func(*shuffle.BlockError) { reports++ }}
-	slow, err := c.reader.Read(c.ctx, job, sluice.Partition(0), options)
+	pinned := options // Otherwise the slow read would move to the new attempt.
+	pinned.Pinned = map[int]int64{0: 0}
+	slow, err := c.reader.Read(c.ctx, job, sluice.Partition(0), pinned)
 	c.must(err)
 	c.wantKind(c.read(c.reader, sluice.Partition(0), options), shuffle.ErrLost)
 	c.wantMissing(c.reader, 0)
