@@ -39,8 +39,13 @@ type Writer struct {
 	refused    error // why the output was deleted
 	accepted   bool  // the tracker has had the output, so it is never deleted here
 
-	removed      atomic.Pointer[error] // set once the tracker says that the shuffle was removed
-	stopWatching func()
+	watch *removalWatch
+}
+
+// A removalWatch listens for the removal of a writer's shuffle.
+type removalWatch struct {
+	removed atomic.Pointer[error] // set once the tracker says so
+	stop    func()
 }
 
 const (
@@ -68,7 +73,7 @@ func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOpt
 	if options.Budget == nil {
 		options.Budget = n.budget
 	}
-	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch}
+	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch, watch: new(removalWatch)}
 	w.earlier = n.storedContent(ctx, id)
 	if w.earlier != 0 && n.member.Check(ctx, id.ID) == nil {
 		// What had the name may have been left by a removal that this node missed.
@@ -102,10 +107,10 @@ func (w *Writer) watchForRemoval() {
 	timer := time.AfterFunc(watchAfter, func() {
 		_, err := w.node.member.Wait(ctx, wire.TrackerWatch{Shuffle: w.id.ID, Epoch: w.epoch})
 		if errors.Is(err, shuffle.ErrRemoved) {
-			w.removed.Store(&err)
+			w.watch.removed.Store(&err)
 		}
 	})
-	w.stopWatching = func() {
+	w.watch.stop = func() {
 		timer.Stop()
 		cancel()
 	}
@@ -113,7 +118,7 @@ func (w *Writer) watchForRemoval() {
 
 // checkRemoved discards the output, and fails, once its shuffle has been removed.
 func (w *Writer) checkRemoved() error {
-	removed := w.removed.Load()
+	removed := w.watch.removed.Load()
 	if removed == nil {
 		return nil
 	}
@@ -151,7 +156,7 @@ func (w *Writer) SetMetadata(b []byte) error { return w.writer.SetMetadata(b) }
 
 // Abort discards the output. It does nothing after Commit, so it can be deferred.
 func (w *Writer) Abort() error {
-	w.stopWatching()
+	w.watch.stop()
 	return w.writer.Abort()
 }
 
@@ -170,7 +175,7 @@ func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
 	if w.refused != nil {
 		return blockstore.Commit{}, w.refused
 	}
-	w.stopWatching()
+	w.watch.stop()
 	if err := w.checkRemoved(); err != nil {
 		return blockstore.Commit{}, err
 	}
