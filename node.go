@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"os"
 	"slices"
 	"sync"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/internal/member"
+	"github.com/sluice-shuffle/sluice/internal/tempdir"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/tracker/service"
@@ -77,11 +77,11 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 		return shuffle.ErrInvalid.Errorf("a node with Service set needs the service's address in Advertise, and its directories in Dirs")
 	}
 	if len(o.Store.Dirs) == 0 {
-		dir, err := os.MkdirTemp("", "sluice-node-")
+		dir, remove, err := tempdir.New()
 		if err != nil {
 			return shuffle.ErrIO.Errorf("%w", err)
 		}
-		o.Store.Dirs, n.closers = []string{dir}, append(n.closers, func() error { return os.RemoveAll(dir) })
+		o.Store.Dirs, n.closers = []string{dir}, append(n.closers, remove)
 	}
 	if n.store, err = blockstore.Open(ctx, o.Store); err != nil {
 		return err

@@ -35,7 +35,7 @@ func (t Traffic) plus(u Traffic) Traffic { return Traffic{t.Blocks + u.Blocks, t
 // Sent splits traffic by the way it reached the socket.
 type Sent struct {
 	Sendfile Traffic // large blocks
-	Splice   Traffic // large blocks, where sendfile is refused
+	Splice   Traffic // runs of medium blocks; large ones, where sendfile is refused
 	Gather   Traffic // small blocks, copied into one write because that is faster
 	Copy     Traffic // blocks on connections that are encrypted, or not plain sockets
 }

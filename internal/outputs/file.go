@@ -20,6 +20,7 @@ type File struct {
 	openedAt   time.Duration
 	element    *list.Element // in openFiles.files, if it was ever kept
 	neighbours neighbourBuffer
+	seenChunks [4]atomic.Int64 // see KnownResident: a chunk's number, and when it was seen
 }
 
 func (c *Cache) newFile(e *entry, h handle, now time.Duration) *File {

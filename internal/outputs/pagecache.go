@@ -2,6 +2,7 @@ package outputs
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -73,8 +74,8 @@ func (f *File) readNow(p []byte, offset int64) bool {
 
 // Resident reports whether the extent seems to be in memory, from a sample of its
 // last byte in each chunk.
-func (f *File) Resident(e shuffle.Extent) bool {
-	if f.entry.access == accessMemory {
+func (f *File) Resident(e shuffle.Extent, now time.Duration) bool {
+	if f.KnownResident(e, now) {
 		return true
 	}
 	if !f.likelyResident(e) {
@@ -88,6 +89,31 @@ func (f *File) Resident(e shuffle.Extent) bool {
 			return false
 		}
 	}
+	return true
+}
+
+// trustFor is how long a chunk that was seen in memory is taken to stay there.
+const trustFor = 100 * time.Millisecond
+
+// KnownResident reports whether the extent is known to be in memory without a probe of
+// its own, because its whole chunk is. While nothing misses, no page is on its way from
+// the disk, so cachestat's word is enough, and serves all the blocks of the chunk.
+func (f *File) KnownResident(e shuffle.Extent, now time.Duration) bool {
+	if f.entry.access == accessMemory {
+		return true
+	}
+	n := e.Offset / chunkSize
+	if f.entry.access != accessCachestat || (e.Offset+e.Length-1)/chunkSize != n || f.cache.misses.any() {
+		return false
+	}
+	slot, stamp := &f.seenChunks[n%int64(len(f.seenChunks))], n<<32|int64(uint32(now/trustFor+1))
+	if slot.Load() == stamp {
+		return true
+	}
+	if !f.cached(shuffle.Extent{Offset: n * chunkSize, Length: min(chunkSize, f.entry.size-n*chunkSize)}) {
+		return false
+	}
+	slot.Store(stamp)
 	return true
 }
 

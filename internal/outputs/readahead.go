@@ -30,6 +30,9 @@ func (f *File) Warm(e shuffle.Extent, readFar bool) error {
 		return f.Failure(f.awaitPages(e))
 	}
 
+	if f.entry.access == accessCachestat {
+		f.cache.misses.note() // before any page is on its way
+	}
 	start, end := e.Offset/chunkSize*chunkSize, (e.Offset+e.Length+chunkSize-1)/chunkSize*chunkSize
 	if readFar && e.Offset >= chunkSize && chunks.has(shuffle.Extent{Offset: start - 1, Length: 1}) {
 		end = max(end, start+longRead)

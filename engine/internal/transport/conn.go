@@ -21,8 +21,8 @@ type socket interface {
 	read(p []byte) (int, error)
 	// write sends some of the buffers, in order. more says that more follows at once.
 	write(buffers [][]byte, more bool) (int, error)
-	// sendFile sends some of the extent without copying it.
-	sendFile(f *outputs.File, e shuffle.Extent) (int, Path, error)
+	// sendFiles sends some of a run of files' extents, without copying them.
+	sendFiles(run []segment) (int, Path, error)
 	closeWrite()
 	close()
 	// wake asks for a turn. It alone may be called from any goroutine.

@@ -49,16 +49,7 @@ func (c *Conn) writeMemory() (int, error) {
 	n, err := c.socket.write(vectors, o.next+len(vectors) < len(o.segments))
 	clear(vectors)
 	c.vectors = vectors
-	for left := int64(n); left > 0; {
-		s := &o.segments[o.next]
-		sent := min(left, s.Length)
-		s.Offset += sent
-		s.Length -= sent
-		left -= sent
-		if s.Length == 0 {
-			o.next++
-		}
-	}
+	o.advance(n)
 	return n, err
 }
 
@@ -67,7 +58,7 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 	o := &c.out
 	if s.warm == 0 {
 		ahead := shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}
-		if o.warming || !s.file.Resident(ahead) {
+		if o.warming || !s.file.Resident(ahead, c.now) {
 			return 0, c.warm(s)
 		}
 		s.warm = ahead.Length
@@ -76,7 +67,7 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 	if c.copying {
 		n, err = c.copyFile(s)
 	} else {
-		n, path, err = c.socket.sendFile(s.file, shuffle.Extent{Offset: s.Offset, Length: s.warm})
+		n, path, err = c.socket.sendFiles(o.shortRun())
 		switch {
 		case err == nil:
 		case errors.Is(err, errors.ErrUnsupported):
@@ -88,14 +79,7 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 	}
 	c.usage.bytes[path] += int64(n)
 	c.usage.segmentPath = path
-	s.Offset += int64(n)
-	s.Length -= int64(n)
-	s.warm -= int64(n)
-	if s.Length == 0 {
-		s.file.Release()
-		s.file = nil
-		o.next++
-	}
+	o.advance(n)
 	return n, err
 }
 

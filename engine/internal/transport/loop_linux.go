@@ -28,6 +28,7 @@ type loop struct {
 	ticker  *time.Timer
 	done    chan struct{}
 	spare   []*plain
+	pipe pipe
 
 	// Other goroutines leave mail, and signal an eventfd that the poller watches like
 	// any socket. The poller's own task queue will not do: it is run until it is empty,
@@ -95,6 +96,7 @@ func (l *loop) run() {
 	for _, p := range l.sockets {
 		l.finish(p, outcomeClose)
 	}
+	l.pipe.close()
 	_ = l.poller.Close()
 	_ = unix.Close(l.eventFD)
 }

@@ -14,6 +14,10 @@ const (
 	// gatherLimit is the largest block that is copied into the queue. Past it,
 	// sendfile costs less than the copy, though it takes a call of its own.
 	gatherLimit = 32 << 10
+	// groupGatherLimit takes its place for answers that share a header. Their extents
+	// lie side by side in the queue, and up to shortExtent they leave through one pipe.
+	groupGatherLimit = 2 << 10
+	shortExtent      = 128 << 10
 	// warmBytes is how much of a file's extent is checked, or read ahead, at a time.
 	warmBytes = shuffle.PieceSize
 )
@@ -126,6 +130,42 @@ func (c *Conn) endGroup() {
 	o.group = nil
 	if o.segments[o.groupIndex].Length == 0 {
 		o.segments = o.segments[:o.groupIndex]
+	}
+}
+
+// endsInFile reports whether the segment that was queued last is a file's.
+func (o *output) endsInFile() bool { return !o.empty() && o.segments[len(o.segments)-1].file != nil }
+
+// beginsGroup reports whether a group is open and has no answer yet.
+func (o *output) beginsGroup() bool { return o.group != nil && o.groupIndex == len(o.segments)-1 }
+
+// shortRun returns the next segment, which is of a file. If it is short, the short
+// ones that follow it come too.
+func (o *output) shortRun() []segment {
+	end := o.next
+	for end < len(o.segments) && o.segments[end].file != nil && o.segments[end].Length <= shortExtent {
+		end++
+	}
+	return o.segments[o.next:max(end, o.next+1)]
+}
+
+// advance removes n bytes that have been sent.
+func (o *output) advance(n int) {
+	for left := int64(n); left > 0; {
+		s := &o.segments[o.next]
+		sent := min(left, s.Length)
+		s.Offset += sent
+		s.Length -= sent
+		s.warm -= sent
+		left -= sent
+		if s.Length > 0 {
+			return
+		}
+		if s.file != nil {
+			s.file.Release()
+			s.file = nil
+		}
+		o.next++
 	}
 }
 

@@ -11,9 +11,6 @@ import (
 
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice-shuffle/sluice/internal/outputs"
-	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // A plain is a non-blocking socket on an event loop. It remembers the edges that
@@ -24,7 +21,6 @@ type plain struct {
 	conn                       *Conn
 	registered                 bool
 	readable, writable, hungUp bool
-	pipe                       *pipe // once sendfile was refused
 }
 
 // duplicate returns a descriptor for the socket that outlives its net.Conn. A
@@ -86,21 +82,23 @@ func (p *plain) write(buffers [][]byte, more bool) (int, error) {
 	return p.transfer(unix.SYS_SENDMSG, buffers, flags, &p.writable)
 }
 
-func (p *plain) sendFile(f *outputs.File, e shuffle.Extent) (n int, path Path, err error) {
+func (p *plain) sendFiles(run []segment) (n int, path Path, err error) {
 	if !p.writable {
 		return 0, p.conn.usage.segmentPath, errWouldBlock
 	}
-	if p.pipe == nil {
-		n, err = unix.Sendfile(p.FD, f.FD(), &e.Offset, int(e.Length))
-		if refused(err) {
-			if p.pipe, err = newPipe(); err != nil {
-				return 0, PathCopy, errors.ErrUnsupported
-			}
-		}
-	}
-	if p.pipe != nil {
+	err = errors.ErrUnsupported
+	if len(run) > 1 {
 		path = PathSplice
-		n, err = p.pipe.send(p.FD, f.FD(), e)
+		n, err = p.loop.pipe.send(p.FD, run)
+	}
+	if refused(err) {
+		path = PathSendfile
+		offset := run[0].Offset
+		n, err = unix.Sendfile(p.FD, run[0].file.FD(), &offset, int(run[0].warm))
+	}
+	if refused(err) {
+		path = PathSplice
+		n, err = p.loop.pipe.send(p.FD, run[:1])
 	}
 	switch {
 	case err == nil && n == 0:
@@ -125,46 +123,6 @@ func refused(err error) bool {
 
 func (p *plain) closeWrite() { _ = unix.Shutdown(p.FD, unix.SHUT_WR) }
 
-func (p *plain) close() {
-	_ = unix.Close(p.FD)
-	if p.pipe != nil {
-		p.pipe.close()
-	}
-}
+func (p *plain) close() { _ = unix.Close(p.FD) }
 
 func (p *plain) wake() { p.loop.mail(func() { p.loop.woken = append(p.loop.woken, p) }) }
-
-// A pipe carries pages from a file to a socket.
-type pipe struct {
-	ends [2]int
-	held int // bytes at the start of the extent that are in the pipe already
-}
-
-func newPipe() (*pipe, error) {
-	p := new(pipe)
-	if err := unix.Pipe2(p.ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return nil, err
-	}
-	return p, nil
-}
-
-func (p *pipe) send(socket, file int, e shuffle.Extent) (int, error) {
-	if p.held == 0 {
-		n, err := unix.Splice(file, &e.Offset, p.ends[1], nil, int(e.Length), unix.SPLICE_F_NONBLOCK)
-		if n <= 0 {
-			return 0, err
-		}
-		p.held = int(n)
-	}
-	n, err := unix.Splice(p.ends[0], nil, socket, nil, p.held, unix.SPLICE_F_NONBLOCK)
-	if err != nil {
-		return 0, err
-	}
-	p.held -= int(n)
-	return int(n), nil
-}
-
-func (p *pipe) close() {
-	_ = unix.Close(p.ends[0])
-	_ = unix.Close(p.ends[1])
-}

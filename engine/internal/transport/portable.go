@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -195,7 +194,7 @@ func (p *portable) checkStall() {
 	}
 }
 
-func (p *portable) sendFile(*outputs.File, shuffle.Extent) (int, Path, error) {
+func (p *portable) sendFiles([]segment) (int, Path, error) {
 	return 0, PathCopy, errors.ErrUnsupported
 }
 

@@ -98,16 +98,13 @@ func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
 // bytes are not in memory, unless mayWait is set.
 func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.Table, e shuffle.Extent, mayWait bool) bool {
 	c := s.conn
-	gather, path := e.Length <= gatherLimit, PathGather
-	if c.copying {
-		gather, path = e.Length <= int64(c.out.limit)/2, PathCopy
-	}
-	if !gather && !mayWait && !f.Resident(shuffle.Extent{Offset: e.Offset, Length: min(e.Length, warmBytes)}) {
-		return false
-	}
 	header := s.handler.Header(s.header[:0], r, t, e)
 	if cap(header) <= smallRead {
 		s.header = header
+	}
+	gather := c.gathers(f, e)
+	if !gather && !mayWait && !f.Resident(shuffle.Extent{Offset: e.Offset, Length: min(e.Length, warmBytes)}, c.now) {
+		return false
 	}
 	if gather {
 		answer := c.out.space(len(header) + int(e.Length))
@@ -122,11 +119,32 @@ func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.
 			}
 		}
 		c.out.commit(len(answer))
-		c.usage.bytes[path] += e.Length
+		if c.copying {
+			c.usage.bytes[PathCopy] += e.Length
+		} else {
+			c.usage.bytes[PathGather] += e.Length
+		}
 	} else {
 		c.out.addBytes(header)
 		c.out.addFile(f, e)
 	}
 	c.usage.answered(c, want.Key.Owner, s.handler.Queued(r), e.Length, gather)
+	return true
+}
+
+// gathers reports whether an extent is copied into the queue, or sent from its file.
+// Each change between the two costs a write, so a group keeps to the way it began.
+func (c *Conn) gathers(f *outputs.File, e shuffle.Extent) bool {
+	switch o := &c.out; {
+	case c.copying:
+		return e.Length <= int64(o.limit)/2
+	case e.Length == 0:
+		return true
+	case e.Length > gatherLimit || o.group != nil && o.endsInFile():
+		return false
+	case o.beginsGroup() && e.Length > groupGatherLimit:
+		// Where each block must first be probed, reading it costs no more.
+		return !f.KnownResident(e, c.now)
+	}
 	return true
 }

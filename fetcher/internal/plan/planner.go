@@ -2,6 +2,7 @@ package plan
 
 import (
 	"container/heap"
+	"maps"
 	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -14,6 +15,7 @@ const maxOpenBlocks = 16384
 // A Planner is the state of one read. It is not safe for concurrent use.
 type Planner struct {
 	config Config
+	sources *sourceList
 	work   workQueue
 	router router
 	cursor cursor
@@ -35,10 +37,11 @@ type Planner struct {
 
 // New returns the plan of a read that has asked for nothing yet.
 func New(config Config) (*Planner, error) {
-	sources, err := byMap(config.Shuffle, config.Partitions, config.Sources)
-	if err != nil {
+	list := sourceLists.Get().(*sourceList)
+	if err := list.fill(config.Shuffle, config.Partitions, config.Sources); err != nil {
 		return nil, err
 	}
+	sources := list.ordered
 	if !config.InOrder {
 		interleave(sources, int64(config.BatchBytes), config.Seed)
 	}
@@ -47,6 +50,7 @@ func New(config Config) (*Planner, error) {
 	}
 	return &Planner{
 		config: config,
+		sources: list,
 		work: workQueue{
 			partitions: config.Partitions, sources: sources, guess: firstGuess,
 			batchBytes: config.BatchBytes, batchBlocks: config.BatchBlocks,
@@ -68,10 +72,11 @@ func (p *Planner) Abort(err error) {
 
 // Attempts returns the attempt of each map that the read takes its blocks from.
 func (p *Planner) Attempts() map[int]int64 {
-	used := make(map[int]int64, len(p.work.sources))
-	for _, s := range p.work.sources {
+	used := make(map[int]int64, len(p.config.Sources))
+	for _, s := range p.config.Sources {
 		used[s.Map] = s.Attempt
 	}
+	maps.Copy(used, p.router.standbysTaken)
 	return used
 }
 
@@ -181,16 +186,17 @@ func (p *Planner) Done() bool {
 	return p.survey == nil && p.work.empty() && !slices.ContainsFunc(p.batches, (*Batch).wanted)
 }
 
-// Close cancels what is in flight, and frees all but the retained blocks. The bytes
-// that the consumer was last given are left to the garbage collector, since it may be
-// looking at them.
+// Close must be called once. It cancels what is in flight, and frees all but the
+// retained blocks. The bytes that the consumer was last given are left to the garbage
+// collector, since it may be looking at them.
 func (p *Planner) Close() {
 	p.Escape()
 	p.LeavePiece()
 	for len(p.batches) > 0 {
 		p.remove(p.batches[len(p.batches)-1])
 	}
-	p.work.spans = nil
+	p.work = workQueue{}
+	p.sources.free()
 }
 
 // TakeLosses returns the copies that were found gone, damaged or out of reach since

@@ -22,6 +22,8 @@ type router struct {
 	losses    []*shuffle.BlockError // not yet taken by the caller
 	tried     map[attemptKey]bool   // attempts that were given up
 
+	standbysTaken map[int]int64 // the attempt now read, for each map where that has changed
+
 	// Lookups of where outputs are now.
 	wantsLocate     bool
 	asked, answered int
@@ -75,6 +77,11 @@ func (r *router) nodeFor(s *span, i int) *Node {
 // that will be tried again soonest, and a copy that the tracker has dropped.
 func (r *router) choose(s *span) (best *Node, bestCopy int) {
 	const local, healthy, troubled, withdrawn = 0, 1, 2, 3
+	if s.retry == nil && s.failed|s.source.withdrawn == 0 && len(s.source.Locations) == 1 { // as is usual
+		if node := r.nodeFor(s, 0); node.down == nil {
+			return node, 0
+		}
+	}
 	bestClass := withdrawn + 1
 	for i, location := range s.source.Locations {
 		if s.failed.has(i) || bestClass == healthy && location.Addr != r.localAddr {
@@ -116,8 +123,9 @@ func (r *router) standby(s *source) *shuffle.Source {
 // replace returns a source for a standby attempt, and gives up the old one.
 func (r *router) replace(old *source, standby *shuffle.Source) *source {
 	if r.tried == nil {
-		r.tried = map[attemptKey]bool{}
+		r.tried, r.standbysTaken = map[attemptKey]bool{}, map[int]int64{}
 	}
+	r.standbysTaken[standby.Map] = standby.Attempt
 	r.tried[keyOf(old.Source)] = true
 	old.replaced = true
 	return &source{Source: standby, rank: old.rank, content: standby.Content, standbys: old.standbys}

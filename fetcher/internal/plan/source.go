@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"slices"
+	"sync"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -38,35 +39,52 @@ func (s *source) copyAt(addr string) int {
 	return slices.IndexFunc(s.Locations, func(l shuffle.Location) bool { return l.Addr == addr })
 }
 
-// Validate reports whether sources can be read together.
-func Validate(id shuffle.ID, partitions shuffle.Range, sources []shuffle.Source) error {
-	_, err := byMap(id, partitions, sources)
-	return err
+// A sourceList is the memory for the sources of one read. It is pooled, since a read of
+// small blocks would otherwise spend a tenth of its time on collecting it as garbage.
+type sourceList struct {
+	all     []source
+	ordered []*source
 }
 
-func byMap(id shuffle.ID, partitions shuffle.Range, given []shuffle.Source) ([]*source, error) {
+var sourceLists = sync.Pool{New: func() any { return new(sourceList) }}
+
+func (l *sourceList) free() {
+	clear(l.all)
+	clear(l.ordered)
+	sourceLists.Put(l)
+}
+
+// Validate reports whether sources can be read together.
+func Validate(id shuffle.ID, partitions shuffle.Range, sources []shuffle.Source) error {
+	return new(sourceList).fill(id, partitions, sources)
+}
+
+// fill checks the sources of a read, and lists them by map.
+func (l *sourceList) fill(id shuffle.ID, partitions shuffle.Range, given []shuffle.Source) error {
 	if err := cmp.Or(id.Validate(), partitions.Validate(shuffle.MaxPartitions)); err != nil {
-		return nil, err
+		return err
 	}
-	all, sources, sorted := make([]source, len(given)), make([]*source, len(given)), true
+	l.all = slices.Grow(l.all[:0], len(given))[:len(given)]
+	l.ordered = slices.Grow(l.ordered[:0], len(given))[:len(given)]
+	sorted := true
 	for i := range given {
 		if err := validateSource(id, partitions, &given[i]); err != nil {
-			return nil, err
+			return err
 		}
-		all[i].Source, all[i].content = &given[i], given[i].Content
-		sources[i] = &all[i]
+		l.all[i].Source, l.all[i].content = &given[i], given[i].Content
+		l.ordered[i] = &l.all[i]
 		sorted = sorted && (i == 0 || given[i-1].Map < given[i].Map)
 	}
 	if sorted {
-		return sources, nil
+		return nil
 	}
-	slices.SortFunc(sources, func(a, b *source) int { return a.Map - b.Map })
-	for i := 1; i < len(sources); i++ {
-		if sources[i].Map == sources[i-1].Map {
-			return nil, shuffle.ErrInvalid.Errorf("map %d is listed twice, and would be read twice", sources[i].Map)
+	slices.SortFunc(l.ordered, func(a, b *source) int { return a.Map - b.Map })
+	for i := 1; i < len(l.ordered); i++ {
+		if l.ordered[i].Map == l.ordered[i-1].Map {
+			return shuffle.ErrInvalid.Errorf("map %d is listed twice, and would be read twice", l.ordered[i].Map)
 		}
 	}
-	return sources, nil
+	return nil
 }
 
 func validateSource(id shuffle.ID, partitions shuffle.Range, s *shuffle.Source) error {
