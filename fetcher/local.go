@@ -193,7 +193,7 @@ func (l *localFiller) submit(b *plan.Batch, i int) *coldSpan {
 	queue, life := l.queue.diskQueue(name), l.queue.life
 	job, err := queue.Submit(func() {
 		defer close(c.done)
-		c.err = c.load(life, f.local, &want, opener, &span, !queue.Shared())
+		c.err = c.load(life, f.local, &want, opener, &span, queue)
 	}, disk.StuckAfter)
 	if err != nil {
 		c.err = err
@@ -203,7 +203,7 @@ func (l *localFiller) submit(b *plan.Batch, i int) *coldSpan {
 	return c
 }
 
-func (c *coldSpan) load(ctx context.Context, cache *outputs.Cache, want *outputs.Want, opener outputs.Opener, span *wire.Span, readFar bool) error {
+func (c *coldSpan) load(ctx context.Context, cache *outputs.Cache, want *outputs.Want, opener outputs.Opener, span *wire.Span, queue *disk.Queue) error {
 	var table outputs.Table
 	file, err := cache.Load(ctx, want, opener, &table)
 	if err != nil {
@@ -214,7 +214,7 @@ func (c *coldSpan) load(ctx context.Context, cache *outputs.Cache, want *outputs
 	if err != nil {
 		return err
 	}
-	if err := file.Warm(cut.Extent, readFar); err != nil {
+	if err := file.Warm(cut.Extent, queue); err != nil {
 		return err
 	}
 	table.Describe(&c.data, span, cut)

@@ -10,6 +10,7 @@ import (
 type device struct {
 	name       string
 	maxWorkers int
+	starting   chan struct{} // a semaphore; see Queue.Start
 
 	mu       sync.Mutex
 	apps     map[string]*appShare // that have jobs queued or running

@@ -68,6 +68,15 @@ func (q *Queue) Do(ctx context.Context, op func() error, patience time.Duration)
 	return <-result
 }
 
+// Start calls start, within a job, to start reads without waiting for them. That takes
+// processor time, since the kernel allocates their pages. Only a few of a disk's workers
+// do so at once, or they would crowd out the goroutines that serve blocks from memory.
+func (q *Queue) Start(start func()) {
+	q.device.starting <- struct{}{}
+	defer func() { <-q.device.starting }()
+	start()
+}
+
 // Shared reports whether more than one app has used the disk in the last second.
 func (q *Queue) Shared() bool {
 	d := q.device

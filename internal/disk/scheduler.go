@@ -9,6 +9,7 @@ package disk
 import (
 	"cmp"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -65,7 +66,10 @@ func (s *Scheduler) Queue(diskName, app string, group *sync.WaitGroup) *Queue {
 		diskName = ""
 	}
 	if s.devices[diskName] == nil {
-		s.devices[diskName] = &device{name: diskName, maxWorkers: s.workers, apps: map[string]*appShare{}}
+		s.devices[diskName] = &device{
+			name: diskName, maxWorkers: s.workers, apps: map[string]*appShare{},
+			starting: make(chan struct{}, max(runtime.NumCPU()/2, 1)),
+		}
 	}
 	return &Queue{device: s.devices[diskName], app: app, group: group}
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -69,39 +70,34 @@ func (h handle) cached(e shuffle.Extent) bool {
 	return int64(stat.Cache) > (e.Offset+e.Length-1)/pageSize-e.Offset/pageSize
 }
 
-// Prefetch advises the kernel to start reading the extent. The kernel reads no more
-// than one request of the device holds, and ignores the rest.
-func (h handle) Prefetch(e shuffle.Extent) {
-	if e.Length > 0 {
-		_ = unix.Fadvise(h.fd, e.Offset, e.Length, unix.FADV_WILLNEED)
-	}
+// advise has the kernel start reading an extent that is not empty. It reads as much as
+// the larger of the device's max_sectors_kb and read_ahead_kb, and ignores the rest.
+func (h handle) advise(e shuffle.Extent) {
+	_ = unix.Fadvise(h.fd, e.Offset, e.Length, unix.FADV_WILLNEED)
 }
 
 // readThrough reads an extent and discards the bytes, leaving them in the page cache.
 // It asks for all of it in one call, so that the kernel makes its requests as large
-// as the device allows. It reports whether it had to wait, where that can be known.
-func (h handle) readThrough(e shuffle.Extent, how access, scratch []byte) (waited bool, err error) {
-	var parts [][]byte
+// as the device allows.
+func (h handle) readThrough(e shuffle.Extent) error {
+	const scratchSize = 64 << 10
+	scratch := bufpool.Get(scratchSize)
+	defer bufpool.Put(scratch)
 	for e.Length > 0 {
-		parts = parts[:0]
-		for left := e.Length; left > 0; left -= int64(len(scratch)) {
-			parts = append(parts, scratch[:min(left, int64(len(scratch)))])
+		var parts [][]byte
+		for left := e.Length; left > 0; left -= scratchSize {
+			parts = append(parts, scratch.B[:min(left, scratchSize)])
 		}
-		var n int
-		if how != accessBlocking && !waited {
-			n, _ = unix.Preadv2(h.fd, parts, e.Offset, unix.RWF_NOWAIT)
-			waited = int64(n) < e.Length
-		} else {
-			n, err = unix.Preadv(h.fd, parts, e.Offset)
-			if err == nil && n == 0 {
-				err = io.EOF
-			}
-			if err != nil && !errors.Is(err, unix.EINTR) {
-				return waited, err
-			}
+		switch n, err := unix.Preadv(h.fd, parts, e.Offset); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return err
+		case n == 0:
+			return io.EOF
+		default:
+			e.Offset += int64(n)
+			e.Length -= int64(n)
 		}
-		e.Offset += int64(max(n, 0))
-		e.Length -= int64(max(n, 0))
 	}
-	return waited, nil
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
+	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -18,45 +19,73 @@ const (
 	longRead = 4 * chunkSize
 )
 
-// Warm waits until the extent is in memory. If it is not there yet, the chunks that
-// it lies in are read whole; with readFar, and if the chunk before them was read too,
-// so are the next few.
-func (f *File) Warm(e shuffle.Extent, readFar bool) error {
-	if e.Length == 0 || f.entry.access == accessMemory {
+// Warm waits until the extent is in memory. It runs as a job of the queue. If the extent
+// is not there yet, the chunks that it lies in are read whole.
+func (f *File) Warm(e shuffle.Extent, queue *disk.Queue) error {
+	how, chunks := f.entry.access, &f.entry.chunks
+	switch {
+	case e.Length == 0 || how == accessMemory:
 		return nil
-	}
-	chunks := &f.entry.chunks
-	if f.entry.access == accessCachestat && f.cached(e) || f.entry.access != accessCachestat && chunks.has(e) {
+	case how == accessCachestat && f.cached(e), how != accessCachestat && chunks.has(e):
 		return f.Failure(f.awaitPages(e))
-	}
-
-	if f.entry.access == accessCachestat {
+	case how == accessCachestat:
 		f.cache.misses.note() // before any page is on its way
 	}
-	start, end := e.Offset/chunkSize*chunkSize, (e.Offset+e.Length+chunkSize-1)/chunkSize*chunkSize
-	if readFar && e.Offset >= chunkSize && chunks.has(shuffle.Extent{Offset: start - 1, Length: 1}) {
-		end = max(end, start+longRead)
+
+	wide := f.widen(e, chunkSize)
+	far := wide
+	if !queue.Shared() && f.followsReadChunk(wide) { // long reads would keep other apps waiting
+		far = f.widen(e, longRead)
 	}
-	wide := shuffle.Extent{Offset: start, Length: min(end, f.entry.size) - start}
-	scratch := bufpool.Get(int(min(wide.Length, 64<<10)))
-	defer bufpool.Put(scratch)
-	waited, err := f.readThrough(wide, f.entry.access, scratch.B)
-	if err != nil && wide != e {
-		// The fault may lie in a neighbour, which must not fail this block.
-		_, err = f.readThrough(e, accessBlocking, scratch.B)
-		return f.Failure(err)
+	if how != accessCachestat { // which must know what it has read, since it cannot ask later
+		wide = far
+	}
+	queue.Start(func() {
+		// Of this the kernel reads what fits in one request, so it costs no further one.
+		f.advise(far)
+		f.Prefetch(wide)
+	})
+	var last [1]byte
+	wasCold := how != accessNoWait || f.handle.readNow(last[:], wide.Offset+wide.Length-1, how) == 0
+	var err error
+	if wasCold && (how != accessCachestat || !f.cached(wide)) {
+		err = f.readThrough(wide) // whatever the kernel has ignored of the advice
+	} else {
+		err = f.awaitPages(wide)
 	}
 	if err != nil {
-		return f.Failure(err)
+		return f.Failure(f.readThrough(e)) // a fault in a neighbour must not fail this block
 	}
-	if waited {
-		f.cache.misses.note()
-	}
-	if waited || f.entry.access != accessCachestat {
+	if how != accessCachestat {
 		chunks.add(wide, f.entry.size)
+		chunks.cold.Store(wasCold)
 	}
-	chunks.cold.Store(waited)
 	return nil
+}
+
+// widen returns the chunks that an extent lies in, and as many more as make least bytes.
+func (f *File) widen(e shuffle.Extent, least int64) shuffle.Extent {
+	start, end := e.Offset/chunkSize*chunkSize, (e.Offset+e.Length+chunkSize-1)/chunkSize*chunkSize
+	return shuffle.Extent{Offset: start, Length: min(max(end, start+least), f.entry.size) - start}
+}
+
+// followsReadChunk reports whether the byte before an extent has been read.
+func (f *File) followsReadChunk(e shuffle.Extent) bool {
+	before := shuffle.Extent{Offset: e.Offset - 1, Length: 1}
+	switch {
+	case e.Offset == 0:
+		return false
+	case f.entry.access == accessCachestat:
+		return f.cached(before)
+	}
+	return f.entry.chunks.has(before)
+}
+
+// Prefetch starts to read an extent, where the system can, and does not wait for it.
+func (f *File) Prefetch(e shuffle.Extent) {
+	for done := int64(0); done < e.Length; done += chunkSize {
+		f.advise(shuffle.Extent{Offset: e.Offset + done, Length: e.Length - done})
+	}
 }
 
 // awaitPages waits for an extent that is in memory or on its way there, by reading
@@ -78,7 +107,8 @@ func (f *File) awaitPages(e shuffle.Extent) error {
 	return nil
 }
 
-// A chunkSet remembers which chunks of a file the workers have read of late.
+// A chunkSet remembers which chunks of a file the workers have read of late, where
+// the kernel will not say.
 type chunkSet struct {
 	cold atomic.Bool // the last read of new chunks had to wait for the disk
 

@@ -129,6 +129,9 @@ func listen(flag, address string, admit func(net.Addr) error) (net.Listener, err
 
 // run serves until ctx ends, and then for the grace period at most.
 func (s *server) run(ctx context.Context, ln net.Listener) error {
+	if s.engine.Resolver != nil || len(s.engine.Protocols) > 0 {
+		defer addSpareProcessors(&s.engine)()
+	}
 	e, err := engine.Start(ln, s.engine)
 	if err != nil {
 		return blameFlags(err)

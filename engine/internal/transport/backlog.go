@@ -132,8 +132,7 @@ func (r *diskRead[R]) load() {
 		l.extent, l.err = r.backlog.sender.handler.Locate(&l.request, &l.table)
 	}
 	if l.err == nil {
-		// Long reads would keep the other apps on the disk waiting.
-		l.err = l.file.Warm(shuffle.Extent{Offset: l.extent.Offset, Length: min(l.extent.Length, warmBytes)}, !r.part.queue.Shared())
+		l.err = l.file.Warm(shuffle.Extent{Offset: l.extent.Offset, Length: min(l.extent.Length, warmBytes)}, r.part.queue)
 	}
 	if l.err == nil && r.check != nil {
 		l.err = r.check(&l.request, l.file, &l.table)

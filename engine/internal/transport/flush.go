@@ -121,9 +121,10 @@ func (c *Conn) warm(s *segment) error {
 	w := &warming{conn: c, file: s.file, extent: shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}}
 	following := shuffle.Extent{Offset: s.Offset + w.extent.Length, Length: min(s.Length-w.extent.Length, warmBytes)}
 	s.file.Retain()
-	_, err := c.server.queue(s.file.Disk(), s.file.App()).Submit(func() {
-		w.err = w.file.Warm(w.extent, false)
-		w.file.Prefetch(following) // so that the disk works while this part is sent
+	queue := c.server.queue(s.file.Disk(), s.file.App())
+	_, err := queue.Submit(func() {
+		w.err = w.file.Warm(w.extent, queue)
+		queue.Start(func() { w.file.Prefetch(following) }) // so that the disk works while this part is sent
 		c.post(w)
 	}, c.server.IdleTimeout)
 	if err != nil {
