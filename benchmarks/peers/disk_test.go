@@ -56,6 +56,7 @@ func TestTheDiskModelLimitsReads(t *testing.T) {
 func TestTheSmallAppAndTheProbeAreTimedOnBothProtocols(t *testing.T) {
 	requireDiskModels(t)
 	l, w := newTestLab(t), diskCase(dataset.Shape{Maps: 16, Partitions: 16, Size: 64 * kib}, 8)
+	w.small = shortReads
 	apps, hot := smallAppRow(), hotBesideColdRow()
 	apps.disk = &disk.Model{ReadsPerSecond: 3000, BytesPerSecond: 20e6, MaxSectorsKiB: 256, ReadAheadKiB: 128}
 	hot.disk = apps.disk
@@ -116,7 +117,7 @@ func TestClosingTheLabUndoesTheDisk(t *testing.T) {
 	requireDiskModels(t)
 	l := newTestLab(t)
 	model := &disk.Model{ReadsPerSecond: 3000, BytesPerSecond: 125e6, MaxSectorsKiB: 52, ReadAheadKiB: 44}
-	turnOnDisk(t, l, diskRow("", "", model), diskCase(smallShape, 1), "sluice")
+	turnOnDisk(t, l, diskRow("", "", model), diskCase(shortReads.shape, 1), "sluice")
 	mounted := l.volume.disk
 	setting := func(name string) string {
 		text, err := os.ReadFile(filepath.Join("/sys/block", filepath.Base(mounted.Device), "queue", name))

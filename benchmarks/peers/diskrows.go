@@ -81,10 +81,13 @@ func hotBesideColdRow() row {
 
 func smallAppRow() row {
 	r := diskRow("disk-apps", "A small app beside one that saturates the cloud disk", &disk.GP3)
-	r.Text = "The small app reads a cold block of 16 KiB from each of 16 maps; its time is the median of up to nine such reads. It\n" +
-		"does so alone, and while 32 reducers of another app make a cold pass over 200 × 100 blocks. The model hands out its\n" +
-		"allowance every 100 ms, so once that is spent any read waits for the next, whatever the server does."
-	r.peers, r.cases, r.smallApp = bothProtocols, []workload{diskCase(gp3Shape16KiB, 32)}, true
+	r.Text = "The small app reads one cold block from each of its maps: 16 of 16 KiB, up to nine times, or 256 of 256 KiB, twice. It\n" +
+		"does so alone, and while 32 reducers of another app make a cold pass over 200 × 100 blocks of 16 KiB. The model hands\n" +
+		"out its allowance every 100 ms, so once that is spent any read waits for the next, whatever the server does."
+	short, long := diskCase(gp3Shape16KiB, 32), diskCase(gp3Shape16KiB, 32)
+	short.name, short.small = "short-read", shortReads
+	long.name, long.small, long.maxRounds = "long-read", longReads, 2
+	r.peers, r.cases, r.smallApp = bothProtocols, []workload{short, long}, true
 	r.Columns = []report.Metric{report.DiskShare, report.SmallAlone, report.SmallBeside, report.SmallWorst}
 	r.Goals = each(report.Goal{Metric: report.SmallSlowdown, AtMost: 3}, r.cases, bothProtocols...)
 	return r

@@ -43,8 +43,9 @@ func (s goSession) run(ctx context.Context, plan load.Plan) (load.Result, error)
 type entrant struct {
 	lab     *lab
 	row     *row
-	name    string // of the case
-	random  bool   // the case takes partitions in random order
+	name    string    // of the case
+	random  bool      // the case takes partitions in random order
+	small   smallLoad // beside the case's set, if the row has a small app
 	peer    peer
 	server  *server
 	target  target
@@ -65,7 +66,7 @@ type tuning struct {
 func (l *lab) enter(ctx context.Context, r *row, w workload, p peer) (_ contestant, err error) {
 	p.server.descriptors = r.descriptors
 	p.server.namedLoops = p.server.kind == sluiceServer && l.sluice == "" && slices.Contains(r.Columns, report.LoopShare)
-	e := &entrant{lab: l, row: r, name: w.name, random: w.random, peer: p}
+	e := &entrant{lab: l, row: r, name: w.name, random: w.random, small: w.small, peer: p}
 	if e.server, err = l.server(ctx, p.server); err != nil {
 		return nil, err
 	}

@@ -45,6 +45,7 @@ type workload struct {
 	settings  []setting // in place of each peer's
 	reducers  int       // in place of each setting's
 	maxRounds int       // in place of the row's
+	small     smallLoad // if the row has a small app
 	random    bool      // partitions are taken in random order
 }
 

@@ -17,15 +17,23 @@ import (
 
 const (
 	smallApp = "small"
-	// smallReads is how many shuffles the small app has. It reads each of them once
-	// after an eviction, so no read-ahead can make one of its reads hot.
-	smallReads = 9
 	// smallPause comes before each read. It is no multiple of the 100 ms in which the
 	// kernel hands out a disk's allowance, so the reads meet every part of that period.
 	smallPause = 130 * time.Millisecond
 )
 
-var smallShape = dataset.Shape{Maps: 16, Partitions: 1, Size: 16 * kib}
+// A smallLoad is what the small app reads: some shuffles of one partition. It reads each
+// of them once after an eviction, so no read-ahead can make one of its reads hot.
+type smallLoad struct {
+	shape dataset.Shape
+	reads int
+}
+
+var (
+	shortReads = smallLoad{dataset.Shape{Maps: 16, Partitions: 1, Size: 16 * kib}, 9}
+	// These take several periods of the disk's allowance even alone.
+	longReads = smallLoad{dataset.Shape{Maps: 256, Partitions: 1, Size: 256 * kib}, 2}
+)
 
 // passBesideSmallApp times a small app's cold reads, first alone and then during a
 // cold pass over the entrant's set.
@@ -37,7 +45,7 @@ func (e *entrant) passBesideSmallApp(ctx context.Context, large session, plan lo
 		}
 	}()
 	var sets []*dataset.Set
-	for instance := range smallReads {
+	for instance := range e.small.reads {
 		reader, err := e.dialSmallApp(ctx, instance)
 		if err != nil {
 			return nil, err
@@ -76,7 +84,7 @@ func (e *entrant) passBesideSmallApp(ctx context.Context, large session, plan lo
 // dialSmallApp returns a client of one of the small app's shuffles. The client has
 // connected and checked every byte, and so the server has loaded the indexes.
 func (e *entrant) dialSmallApp(ctx context.Context, instance int) (goSession, error) {
-	set, err := e.lab.setOf(ctx, setKey{app: smallApp, shape: smallShape, instance: instance})
+	set, err := e.lab.setOf(ctx, setKey{app: smallApp, shape: e.small.shape, instance: instance})
 	if err != nil {
 		return goSession{}, err
 	}
