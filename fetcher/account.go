@@ -15,6 +15,8 @@ type account struct {
 	drawn  int64 // from the budget; without one, the limit
 	held   int64
 	peak   int64
+	// minimum is what it keeps of the budget until it is closed, even when others wait.
+	minimum int64
 
 	// mayGrow is set once the read is used. Until then it holds one piece, so that
 	// opening many reads before using any takes little of the budget.
@@ -40,6 +42,16 @@ func (a *account) open(ctx context.Context, options *ReadOptions) (err error) {
 	}
 	a.drawn = shuffle.PieceSize
 	return nil
+}
+
+// split moves one piece to a new account, which keeps that until it is closed, and can
+// draw more from the same budget up to limit.
+func (a *account) split(limit int64) account {
+	if a.budget == nil {
+		return account{limit: limit, drawn: limit}
+	}
+	a.drawn -= shuffle.PieceSize
+	return account{budget: a.budget, limit: limit, drawn: shuffle.PieceSize, minimum: shuffle.PieceSize}
 }
 
 // Reserve holds n more bytes, if it can without waiting.
@@ -91,8 +103,14 @@ func (a *account) drawAll() {
 
 // giveBack returns to the budget what is drawn beyond floor and not held.
 func (a *account) giveBack(floor int64) {
-	if spare := a.drawn - max(a.held, floor); a.budget != nil && spare > 0 {
+	if spare := a.drawn - max(a.held, a.minimum, floor); a.budget != nil && spare > 0 {
 		a.drawn -= spare
 		a.budget.Release(spare)
 	}
+}
+
+// close returns to the budget all that is not held.
+func (a *account) close() {
+	a.minimum = 0
+	a.giveBack(0)
 }

@@ -38,7 +38,7 @@ func (r *Read) await(ctx context.Context, take func(*plan.Planner, *plan.Piece) 
 			err = r.wait(ctx)
 		case r.canWaitFor(short):
 			r.account.giveBack(0) // so that those who wait do not hold each other up
-			err = r.draw(ctx, max(short, min(shuffle.PieceSize, r.account.limit-r.account.held)))
+			err = r.draw(ctx, max(short, shuffle.PieceSize-r.account.held))
 		default:
 			err = r.errNoRoom(short)
 		}
@@ -64,6 +64,7 @@ func (r *Read) update() error {
 	return r.err
 }
 
+// collect passes the batches in the inbox to the planner.
 func (r *Read) collect() {
 	if !r.inbox.hasMail.Load() {
 		return
@@ -90,6 +91,16 @@ func (r *Read) schedule(blocked bool) (short int64) {
 	}
 	r.follower.locateIfDue()
 	return short
+}
+
+// awaitArrival waits for a batch in flight, and sends no new one. It follows the
+// Locator meanwhile, so that it does not wait for a node that is known to be lost.
+func (r *Read) awaitArrival(ctx context.Context) error {
+	if r.planner.Expire(r.now()) {
+		return nil
+	}
+	r.follower.locateIfDue()
+	return r.wait(ctx)
 }
 
 // wait blocks until something may have changed.

@@ -30,7 +30,6 @@ type Block struct {
 
 	// A retained block has its bytes in that buffer, in a copy, or in a batch.
 	retained bool
-	charge   int64 // its share of Read.retained
 	copy     *bufpool.Buffer
 	batch    *plan.Batch
 }
@@ -92,6 +91,7 @@ func (b *Block) Next(ctx context.Context) ([]byte, error) {
 	n := min(len(b.data), shuffle.PieceSize)
 	data := b.data[:n:n]
 	b.data = b.data[n:]
+	b.exposed = true
 	return data, nil
 }
 
@@ -159,6 +159,8 @@ func (b *Block) Bytes(ctx context.Context) ([]byte, error) {
 	if err := b.gather(ctx); err != nil {
 		return nil, err
 	}
-	b.exposed = true
+	if !b.retained { // Several goroutines may be reading a retained block.
+		b.exposed = true
+	}
 	return b.data, nil
 }

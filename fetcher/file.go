@@ -39,7 +39,7 @@ func (f *Fetcher) FetchTo(ctx context.Context, request Request, file *os.File) (
 	}
 	request.InOrder = true
 
-	read, err := f.start(ctx, request, new(gauge))
+	read, err := f.start(ctx, request, &parent{inFlight: new(gauge)})
 	if err != nil {
 		return nil, err
 	}

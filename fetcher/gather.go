@@ -2,7 +2,6 @@ package fetcher
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/budget"
@@ -51,7 +50,9 @@ func (b *Block) reserve(ctx context.Context, size int64) error {
 	}
 	a.Free(b.gathered) // an earlier buffer was read to its end
 	b.gathered = 0
-	for deadline := time.Now().Add(r.fetcher.options.Timeout); ; {
+	deadline := time.Now().Add(r.fetcher.options.Timeout)
+	hasWaited := false
+	for {
 		if err := r.update(); err != nil {
 			return err
 		}
@@ -66,37 +67,24 @@ func (b *Block) reserve(ctx context.Context, size int64) error {
 			b.gathered = size
 			return nil
 		case r.planner.InFlight():
-			err = r.wait(ctx)
+			err = r.awaitArrival(ctx)
 		case !r.canWaitFor(need) || time.Now().After(deadline):
 			err = r.errNoRoom(need)
+		case !hasWaited && !budget.Awaited():
+			// A short wait is often enough, and saves fetching the piece in hand again.
+			hasWaited = true
+			err = r.drawUntil(ctx, need, time.Now().Add(idleCheck))
 		default:
-			err = b.awaitBudget(ctx, need, deadline)
+			// Reads that each held a piece while they waited could wait for each other.
+			need += r.planner.InHand()
+			b.giveUpPiece()
+			a.giveBack(0)
+			err = r.drawUntil(ctx, need, deadline)
 		}
 		if err != nil {
 			return err
 		}
 	}
-}
-
-// awaitBudget waits, at most until the deadline, for others to give back need bytes.
-// Reads that waited while each held a piece could wait for each other, so when there
-// are several, this one gives its piece up and fetches it again later.
-func (b *Block) awaitBudget(ctx context.Context, need int64, deadline time.Time) error {
-	r := b.read
-	if budget.Awaited() {
-		need += r.planner.InHand()
-		b.giveUpPiece()
-		r.account.giveBack(0)
-	} else {
-		deadline = time.Now().Add(idleCheck) // and then see whether others have come
-	}
-	bounded, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	err := r.draw(bounded, need)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && r.err == nil {
-		return nil
-	}
-	return err
 }
 
 // giveUpPiece frees the piece in hand. What was not taken of it comes again.
@@ -111,14 +99,4 @@ func (b *Block) giveUpPiece() {
 	b.left += int64(len(b.data))
 	r.suppliers.of(r.piece.Node).metrics.Bytes -= int64(len(b.data))
 	b.data = nil
-}
-
-// reserveEvicting holds n bytes that the consumer needs, at the cost of read-ahead.
-func (r *Read) reserveEvicting(n int64) bool {
-	for !r.account.Reserve(n, true) {
-		if !r.planner.Evict() {
-			return false
-		}
-	}
-	return true
 }

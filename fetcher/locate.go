@@ -2,6 +2,7 @@ package fetcher
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -10,7 +11,8 @@ import (
 // A Locator tells a running read where its outputs are now. The read then moves to new
 // copies, stops waiting for those that are no longer listed, and takes another attempt
 // of a map that has no copy left, if it has yielded nothing of that map. The methods
-// are called on goroutines of the read's own, and must end with their context.
+// are called on goroutines of the read's own, and must end with their context. The
+// streams of a merge may call Locate at the same time, but there is one Wait at a time.
 type Locator interface {
 	// Locate returns, for each of these maps, every attempt that the read may take, the
 	// preferred first, with all its copies and with Sizes for the read's partitions. A
@@ -18,8 +20,8 @@ type Locator interface {
 	// other error it goes on with what it knew.
 	Locate(ctx context.Context, maps []int) ([]shuffle.Source, error)
 	// Wait blocks until an output of the shuffle may have moved or been lost since the
-	// read's lookup or the last Locate. It is called only once the read has been blocked
-	// for a moment. After an error, the read no longer calls it.
+	// read's lookup, or since Wait last returned. It is called only once the read has been
+	// blocked for a moment. After an error, the read no longer calls it.
 	Wait(ctx context.Context) error
 }
 
@@ -104,4 +106,57 @@ func (f *follower) close() {
 	if f.end != nil {
 		f.end()
 	}
+}
+
+// A streamLocator is the Locator of one of a merge's reads. The merge's own Locator
+// tells of each change once, so the read that hears of it passes that on to the others.
+type streamLocator struct {
+	Locator
+	news *sharedNews
+	seen int // the count of news that this read has been told of
+}
+
+// sharedNews counts the calls of Wait that have returned for any read of a merge.
+type sharedNews struct {
+	mu       sync.Mutex
+	count    int
+	waitDone chan struct{} // nil unless a Wait is under way; closed when that returns
+}
+
+// Wait returns at once if another read has had news since this one last did.
+func (l *streamLocator) Wait(ctx context.Context) error {
+	n := l.news
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for l.seen == n.count {
+		if err := n.waitLocked(ctx, l.Locator); err != nil {
+			return err
+		}
+	}
+	l.seen = n.count
+	return nil
+}
+
+// waitLocked waits, without the lock, for the Wait that is under way or for a new one.
+func (n *sharedNews) waitLocked(ctx context.Context, locator Locator) error {
+	if done := n.waitDone; done != nil {
+		n.mu.Unlock()
+		defer n.mu.Lock()
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	n.waitDone = make(chan struct{})
+	n.mu.Unlock()
+	err := locator.Wait(ctx)
+	n.mu.Lock()
+	close(n.waitDone)
+	n.waitDone = nil
+	if err == nil {
+		n.count++
+	}
+	return err
 }

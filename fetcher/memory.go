@@ -2,6 +2,7 @@ package fetcher
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/budget"
@@ -21,9 +22,21 @@ func (r *Read) errNoRoom(need int64) error {
 }
 
 // canWaitFor reports whether need more bytes can come from others giving theirs back.
-// A consumer that retains blocks is told instead, since it may be what they wait for.
+// A consumer that retains blocks is told instead, since it may be what they wait for,
+// unless it needs no more than the piece that every read starts with.
 func (r *Read) canWaitFor(need int64) bool {
-	return r.account.budget != nil && r.retained == 0 && r.account.held+need <= r.account.limit
+	total := r.account.held + need
+	return r.account.budget != nil && total <= r.account.limit && (r.retained == 0 || total <= shuffle.PieceSize)
+}
+
+// reserveEvicting holds n bytes that the consumer needs, at the cost of read-ahead.
+func (r *Read) reserveEvicting(n int64) bool {
+	for !r.account.Reserve(n, true) {
+		if !r.planner.Evict() {
+			return false
+		}
+	}
+	return true
 }
 
 // draw waits, without the lock, until the account covers need more bytes.
@@ -48,6 +61,17 @@ func (r *Read) draw(ctx context.Context, need int64) error {
 	return err
 }
 
+// drawUntil is draw with a deadline, at which it returns nil with nothing drawn.
+func (r *Read) drawUntil(ctx context.Context, need int64, deadline time.Time) error {
+	bounded, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	err := r.draw(bounded, need)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && r.err == nil {
+		return nil
+	}
+	return err
+}
+
 // A read that shares a budget looks this often at whether its consumer is away.
 const (
 	idleCheck     = 50 * time.Millisecond
@@ -68,7 +92,7 @@ func (r *Read) checkIdle() {
 	if r.calls == r.callsAtCheck && !r.waiting {
 		switch {
 		case r.retained == 0 && budget.Starved():
-			r.shrinkTo(0)
+			r.shrinkTo(a.minimum)
 		case a.drawn > r.floor() && budget.Contended(a.budget):
 			r.shrinkTo(max(a.drawn/2, r.floor()))
 		}
@@ -82,6 +106,7 @@ func (r *Read) checkIdle() {
 	}
 }
 
+// shrinkTo evicts read-ahead, and gives the budget back down to target if it can.
 func (r *Read) shrinkTo(target int64) {
 	r.collect()
 	for r.account.held > target {

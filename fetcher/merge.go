@@ -40,8 +40,9 @@ type Merge struct {
 // temporary file in SpillDir.
 //
 // A merge takes what it can of a Budget, up to MaxBytes, but leaves a part of it
-// free for others. To have several open on one, as a join does, give each its share as
-// MaxBytes; otherwise the later ones keep more in their files.
+// free for others. Until it ends, it keeps a piece for each map that streams, or else
+// the memory that the fetched bytes take. To have several open on one Budget, as a join
+// does, give each its share as MaxBytes; otherwise the later ones keep more in files.
 func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) {
 	if err := plan.Validate(request.Shuffle, request.Partitions, request.Sources); err != nil {
 		return nil, err
@@ -57,7 +58,7 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 		m.Streams = append(m.Streams, &Stream{Map: s.Map, Attempt: s.Attempt, merge: m, ctx: ctx})
 	}
 
-	// The parts have no Budget, since their memory is the merge's.
+	// The parts get their memory from the merge's account.
 	part := Request{Shuffle: request.Shuffle, Partitions: request.Partitions, Locator: request.Locator, ReadOptions: ReadOptions{InOrder: true}}
 	var err error
 	if int64(len(request.Sources))*shuffle.PieceSize <= m.account.drawn {
@@ -84,13 +85,21 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 	return m, nil
 }
 
-// stream gives each map a read of its own.
+// stream gives each map a read of its own, with one piece that it never gives up. Its
+// read-ahead gives way to others, as that of any read does.
 func (m *Merge) stream(ctx context.Context, part Request) (err error) {
 	m.losses = &mergeLosses{request: &m.request}
 	part.OnLostAll = m.losses.report
+	count := int64(len(m.Streams))
+	part.MaxBytes = m.account.drawn / max(count, 1)
+	m.account.giveBack(count * shuffle.PieceSize)
+	news := new(sharedNews)
 	for i, s := range m.Streams {
-		part.Sources, part.MaxBytes = m.request.Sources[i:i+1], m.account.drawn/int64(len(m.Streams))
-		s.read, err = m.fetcher.start(ctx, part, &m.flight)
+		part.Sources = m.request.Sources[i : i+1]
+		if m.request.Locator != nil {
+			part.Locator = &streamLocator{Locator: m.request.Locator, news: news}
+		}
+		s.read, err = m.fetcher.start(ctx, part, &parent{inFlight: &m.flight, account: &m.account})
 		if err != nil {
 			return err
 		}
@@ -105,7 +114,7 @@ func (m *Merge) fetchAll(ctx context.Context, part Request) error {
 	part.Sources, part.MaxBytes = m.request.Sources, max(m.account.drawn/2, shuffle.PieceSize)
 	part.OnLost, part.OnLostAll = m.request.OnLost, m.request.OnLostAll
 	m.spool = newSpool(m.fetcher.options.SpillDir, m.account.drawn-part.MaxBytes, part.MaxBytes/2/int64(len(m.Streams)))
-	read, err := m.fetcher.start(ctx, part, &m.flight)
+	read, err := m.fetcher.start(ctx, part, &parent{inFlight: &m.flight})
 	if err != nil {
 		return err
 	}
@@ -129,6 +138,7 @@ func (m *Merge) fetchAll(ctx context.Context, part Request) error {
 	for _, s := range m.Streams {
 		s.Attempt = attempts[s.Map]
 	}
+	m.account.giveBack(m.spool.memoryToRead(len(m.Streams)))
 	return m.spool.flush()
 }
 
@@ -174,7 +184,7 @@ func (m *Merge) finish(err error) {
 	if m.spool != nil {
 		m.spool.close()
 	}
-	m.account.giveBack(0)
+	m.account.close()
 	if m.detach != nil {
 		m.detach()
 	}

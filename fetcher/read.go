@@ -49,10 +49,19 @@ type Read struct {
 
 var errReadClosed = shuffle.ErrClosed.Errorf("the read was closed")
 
-// start begins a read. If flight is not nil, the caller reports its metrics.
-func (f *Fetcher) start(ctx context.Context, request Request, flight *gauge) (_ *Read, err error) {
-	r := &Read{fetcher: f, shuffle: request.Shuffle, options: request.ReadOptions, flight: flight, isPart: flight != nil, block: new(Block)}
-	if flight == nil {
+// A parent is the merge or the FetchTo that a read is part of, and that reports its metrics.
+type parent struct {
+	inFlight *gauge
+	// account, if set, gives the read its first piece, so that it need not wait for that.
+	account *account
+}
+
+// start begins a read. Its parent is nil if it stands alone.
+func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_ *Read, err error) {
+	r := &Read{fetcher: f, shuffle: request.Shuffle, options: request.ReadOptions, isPart: parent != nil, block: new(Block)}
+	if r.isPart {
+		r.flight = parent.inFlight
+	} else {
 		r.flight = new(gauge)
 	}
 	r.inbox.woken = make(chan struct{}, 1)
@@ -68,14 +77,16 @@ func (f *Fetcher) start(ctx context.Context, request Request, flight *gauge) (_ 
 	if err != nil {
 		return nil, err
 	}
-	if err := r.account.open(ctx, &r.options); err != nil {
+	if r.isPart && parent.account != nil {
+		r.account = parent.account.split(request.MaxBytes)
+	} else if err := r.account.open(ctx, &r.options); err != nil {
 		return nil, err
 	}
 
 	r.mu.Lock()
 	defer r.unlock()
 	if !f.join(r) {
-		r.account.giveBack(0)
+		r.account.close()
 		return nil, errClosed
 	}
 	r.detach = context.AfterFunc(ctx, func() { r.stop(ctx.Err()) })
@@ -187,7 +198,7 @@ func (r *Read) finish(err error) {
 	r.suppliers.close()
 	r.inbox.close()
 	r.account.Free(r.block.gathered)
-	r.account.giveBack(0)
+	r.account.close()
 
 	r.metrics.Finished = time.Now()
 	if !errors.Is(err, io.EOF) {

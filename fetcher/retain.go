@@ -12,7 +12,7 @@ import (
 // the end of the read. It gathers a long block as Bytes does.
 //
 // A small block is copied out of the buffer that it arrived in with others. What Bytes
-// returned before stays valid, but keeps that whole buffer from the garbage collector,
+// or Next returned before stays valid, but keeps that whole buffer from the garbage collector,
 // outside the budget. To keep a slice for long, call Bytes after Retain.
 func (b *Block) Retain(ctx context.Context) error {
 	if err := b.gather(ctx); err != nil || b.retained {
@@ -28,30 +28,34 @@ func (b *Block) Retain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if inHand := r.planner.InHand(); inHand > 0 && !copied {
-		b.batch, b.charge = r.planner.Retain(), inHand
+	if r.planner.InHand() > 0 && !copied {
+		batch, bytes := r.planner.Retain()
+		b.batch = batch
+		r.retained += bytes
 	}
-	b.charge += b.gathered
 	r.account.headroom = max(r.account.headroom, b.gathered)
-	r.retained += b.charge
+	r.retained += b.ownBytes()
 	b.retained = true
 	r.block = new(Block)
 	return nil
 }
 
 // copyIfSmall gives the block a buffer of its own, if that is much smaller than its
-// batch and there is room for it. It reports whether it did.
+// batch and there is memory for it. It reports whether it did.
 func (b *Block) copyIfSmall(ctx context.Context) (bool, error) {
 	r, cost := b.read, int64(bufpool.Cap(len(b.data)))
-	if 2*cost > r.planner.InHand() {
+	if 2*cost > r.planner.InHand() || r.planner.IsRetained() {
 		return false, nil
 	}
 	r.account.headroom = max(r.account.headroom, batchBytes) // for the next such copy
 	for !r.reserveEvicting(cost) {
-		if !r.planner.InFlight() {
+		// Batches in flight free memory only when they come, and their node may be slow.
+		// That is worth waiting for only if keeping the whole batch would take too much.
+		isCheap := r.retained+r.planner.InHand() <= r.account.drawn/8
+		if isCheap || !r.planner.InFlight() {
 			return false, nil
 		}
-		if err := cmp.Or(r.wait(ctx), r.update()); err != nil {
+		if err := cmp.Or(r.awaitArrival(ctx), r.update()); err != nil {
 			return false, err
 		}
 	}
@@ -60,8 +64,16 @@ func (b *Block) copyIfSmall(ctx context.Context) (bool, error) {
 	}
 	b.copy = bufpool.Get(len(b.data))
 	copy(b.copy.B, b.data)
-	b.data, b.charge = slices.Clip(b.copy.B), cost
+	b.data = slices.Clip(b.copy.B)
 	return true, nil
+}
+
+// ownBytes returns what is charged for the buffers that only this block uses.
+func (b *Block) ownBytes() int64 {
+	if b.copy != nil {
+		return b.gathered + int64(cap(b.copy.B))
+	}
+	return b.gathered
 }
 
 // Release gives a retained block back. Any goroutine may call it, once nothing
@@ -73,14 +85,11 @@ func (b *Block) Release() {
 	r := b.read
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.retained -= b.charge
-	r.account.Free(b.gathered)
-	if b.copy != nil {
-		r.account.Free(int64(cap(b.copy.B)))
-		bufpool.Put(b.copy)
-	}
+	r.retained -= b.ownBytes()
+	r.account.Free(b.ownBytes())
+	bufpool.Put(b.copy)
 	if b.batch != nil {
-		r.planner.Release(b.batch)
+		r.retained -= r.planner.Release(b.batch)
 	}
 	*b = Block{id: b.id, from: b.from, content: b.content, length: b.length}
 	if r.err != nil {

@@ -115,6 +115,12 @@ func (s *spool) flush() error {
 	return diskError(err)
 }
 
+// memoryToRead returns the most memory that the spool takes while its streams are read.
+func (s *spool) memoryToRead(streams int) int64 {
+	chunks := min(s.spilled, int64(streams*s.chunkSize)) + int64(streams*crc32.Size)
+	return int64(len(s.pages))*spoolPage + chunks
+}
+
 func (s *spool) read(from *spooled, p []byte) (int, error) {
 	if len(from.data) == 0 {
 		if err := s.refill(from); err != nil {

@@ -17,13 +17,19 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// starvedAfter is how long waiters must get nothing to count as starved.
-const starvedAfter = 200 * time.Millisecond
+const (
+	// starvedAfter is how long all waiters must get nothing to count as starved.
+	starvedAfter = 200 * time.Millisecond
+	// overdueAfter is how long one must wait to count as starved while others are
+	// served. Those others may be using a different budget.
+	overdueAfter = 2 * time.Second
+)
 
 // Waiters are counted over the whole process, because two Budget values may be
 // views of the same memory, and nothing tells whether they are.
 var (
 	waiters atomic.Int64
+	overdue atomic.Int64 // waiters that have waited for overdueAfter
 	movedAt atomic.Int64 // when the first waiter came or one was served, since start
 	start   = time.Now()
 )
@@ -40,6 +46,12 @@ func Acquire(ctx context.Context, b shuffle.Budget, n int64) error {
 		movedAt.Store(int64(time.Since(start)))
 	}
 	defer waiters.Add(-1)
+	timer := time.AfterFunc(overdueAfter, func() { overdue.Add(1) })
+	defer func() {
+		if !timer.Stop() {
+			overdue.Add(-1)
+		}
+	}()
 	if err := b.Acquire(ctx, n); err != nil {
 		return err
 	}
@@ -67,7 +79,7 @@ func Awaited() bool { return waiters.Load() > 0 }
 func Contended(b shuffle.Budget) bool { return Awaited() || !TryGrow(b, 0) }
 
 // Starved reports whether calls of Acquire have waited for a while, none of them
-// being served.
+// being served, or one of them has waited for long.
 func Starved() bool {
-	return Awaited() && time.Since(start)-time.Duration(movedAt.Load()) > starvedAfter
+	return overdue.Load() > 0 || Awaited() && time.Since(start)-time.Duration(movedAt.Load()) > starvedAfter
 }

@@ -236,3 +236,70 @@ func TestReducersThatGatherBlocksWaitForEachOther(t *testing.T) {
 		})
 	}
 }
+
+// A join holds a block of one read while it waits for the other. It finishes as long as
+// the blocks in hand leave a piece of the budget free.
+func TestJoinsFinishWithOnePieceToSpare(t *testing.T) {
+	const tasks, maps = 3, 3
+	c := newCluster(t, sluice.Options{}, sluice.Options{})
+	c.fill(c.server, maps, piece)
+	withBothBudgets(t, (tasks+1)*piece, func(t *testing.T, budget shuffle.Budget) {
+		inTasks(t, tasks, func(_ int, meet func()) error {
+			options := sluice.ReadOptions{Budget: budget}
+			outer, err := c.reader.Read(c.ctx, job, sluice.Partition(0), options)
+			if err != nil {
+				return err
+			}
+			for _, err := range outer.All(c.ctx) {
+				meet()
+				if err == nil {
+					err = c.read(c.reader, sluice.Partition(0), options)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+func TestManyMoreTasksThanTheBudgetHasPiecesAllFinish(t *testing.T) {
+	c := newCluster(t, sluice.Options{}, sluice.Options{})
+	c.fill(c.server, 4, medium)
+	withBothBudgets(t, 4*piece, func(t *testing.T, budget shuffle.Budget) {
+		inTasks(t, 32, func(i int, _ func()) error {
+			options := sluice.ReadOptions{Budget: budget}
+			later, err := c.reader.Read(c.ctx, job, sluice.Partition(0), options)
+			if err != nil {
+				return err
+			}
+			first := c.read
+			if i%2 == 0 {
+				first = c.readStreams
+			}
+			return errors.Join(first(c.reader, sluice.Partition(0), options), c.drain(later, sluice.Partition(0)))
+		})
+	})
+}
+
+func TestTasksThatEachHaveAMergeOpenCanOpenAnother(t *testing.T) {
+	const tasks = 5
+	c := newCluster(t, sluice.Options{}, sluice.Options{})
+	c.fill(c.server, 2, medium)
+	withBothBudgets(t, 16*piece, func(t *testing.T, budget shuffle.Budget) {
+		var oneAtATime sync.Mutex // so that the first merge takes all that it can
+		inTasks(t, tasks, func(_ int, meet func()) error {
+			options := sluice.ReadOptions{Budget: budget}
+			oneAtATime.Lock()
+			first, err := c.reader.Streams(c.ctx, job, sluice.Partition(0), options)
+			oneAtATime.Unlock()
+			if err != nil {
+				return err
+			}
+			defer first.Close()
+			meet()
+			return c.readStreams(c.reader, sluice.Partition(0), options)
+		})
+	})
+}

@@ -132,14 +132,27 @@ func (p *Planner) Escape() {
 	}
 }
 
-// Retain keeps the batch of the current piece, and its memory, until Release.
-func (p *Planner) Retain() *Batch {
-	p.cursor.batch.retained++
-	return p.cursor.batch
+// IsRetained reports whether the batch of the current piece is retained already.
+func (p *Planner) IsRetained() bool { return p.cursor.batch != nil && p.cursor.batch.retained > 0 }
+
+// Retain keeps the batch of the current piece until Release. It also returns the
+// memory that this newly keeps, which is 0 if the batch was retained already.
+func (p *Planner) Retain() (b *Batch, bytes int64) {
+	b = p.cursor.batch
+	if b.retained == 0 {
+		bytes = b.charge
+	}
+	b.retained++
+	return b, bytes
 }
 
-// Release undoes one Retain. It may be called after Close.
-func (p *Planner) Release(b *Batch) {
+// Release undoes one Retain, and returns the memory that is no longer retained. It may
+// be called after Close.
+func (p *Planner) Release(b *Batch) (bytes int64) {
 	b.retained--
+	if b.retained == 0 {
+		bytes = b.charge
+	}
 	p.freeIfUnused(b)
+	return bytes
 }

@@ -26,7 +26,7 @@ type Node struct {
 
 	busyUntil time.Duration // spans that were answered "busy" wait until then
 	busyFor   time.Duration // how long it has answered nothing else
-	graceEnd  time.Duration // see Planner.expire; 0 for none
+	graceEnd  time.Duration // see Planner.Expire; 0 for none
 
 	open *Batch // that Schedule is filling
 }

@@ -14,12 +14,12 @@ const maxOpenBlocks = 16384
 
 // A Planner is the state of one read. It is not safe for concurrent use.
 type Planner struct {
-	config Config
+	config  Config
 	sources *sourceList
-	work   workQueue
-	router router
-	cursor cursor
-	survey *survey // once the read is about to fail
+	work    workQueue
+	router  router
+	cursor  cursor
+	survey  *survey // once the read is about to fail
 
 	batches []*Batch // that are delayed, sent or ready, in no order
 	delayed []*Batch
@@ -49,7 +49,7 @@ func New(config Config) (*Planner, error) {
 		s.rank = rank
 	}
 	return &Planner{
-		config: config,
+		config:  config,
 		sources: list,
 		work: workQueue{
 			partitions: config.Partitions, sources: sources, guess: firstGuess,

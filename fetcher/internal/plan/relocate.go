@@ -90,11 +90,12 @@ func (p *Planner) canMove(s span) bool {
 	return node != nil && !s.source.withdrawn.has(i) || p.router.standby(s.source) != nil
 }
 
-// expire stops waiting for dropped copies at nodes that have been silent for the
-// whole grace period. A node that still answers is used to the end.
-func (p *Planner) expire(now time.Duration) {
+// Expire stops waiting for dropped copies at nodes that have been silent for the
+// whole grace period. A node that still answers is used to the end. It reports
+// whether any batch was recalled. Schedule calls it too.
+func (p *Planner) Expire(now time.Duration) (expired bool) {
 	if p.router.asked == 0 {
-		return
+		return false
 	}
 	for _, node := range p.router.nodes {
 		if node.graceEnd == 0 || node.graceEnd > now {
@@ -105,7 +106,10 @@ func (p *Planner) expire(now time.Duration) {
 			if b.Node == node && b.stage == sent && b.anyWithdrawn() {
 				node.suspect = true
 				p.requeue(b)
+				expired = true
 			}
 		}
 	}
+	p.changed = p.changed || expired
+	return expired
 }

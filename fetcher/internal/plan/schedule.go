@@ -44,12 +44,12 @@ func (p *Planner) Deadline() (at time.Duration, ok bool) {
 // call. If blocked is set, the consumer can do nothing until its next piece comes.
 // short is then how many bytes that piece lacks even after evicting all else, or 0.
 func (p *Planner) Schedule(now time.Duration, blocked bool) (send []*Batch, short int64) {
+	p.Expire(now)
 	p.changed, p.freed, p.freedBlocks = false, 0, 0
 	p.toSend = p.toSend[:0]
 	if p.survey != nil {
 		return nil, 0
 	}
-	p.expire(now)
 
 	var s span
 	more := true
