@@ -40,7 +40,7 @@ func (r *Read) await(ctx context.Context, take func(*plan.Planner, *plan.Piece) 
 			r.account.giveBack(0) // so that those who wait do not hold each other up
 			err = r.draw(ctx, max(short, shuffle.PieceSize-r.account.held))
 		default:
-			err = r.errNoRoom(short)
+			err = r.errNoMemory(short)
 		}
 		if err != nil {
 			return err
@@ -66,7 +66,7 @@ func (r *Read) update() error {
 
 // collect passes the batches in the inbox to the planner.
 func (r *Read) collect() {
-	if !r.inbox.hasMail.Load() {
+	if !r.inbox.pending.Load() {
 		return
 	}
 	if r.fetcher.life.Err() != nil { // whatever has failed, that is why

@@ -21,8 +21,8 @@ type Block struct {
 	content shuffle.ContentID
 	length  int64
 
-	data    []byte // in hand, and not yet taken
-	left    int64  // not yet in hand
+	data    []byte // what the consumer can take without waiting: the bytes "in hand"
+	left    int64  // bytes that are not yet in hand
 	skip    int    // bytes of the next piece that were taken before it was given up
 	exposed bool   // the consumer has been given a slice of the current piece
 
@@ -46,7 +46,7 @@ func (b *Block) Content() shuffle.ContentID { return b.content }
 // Len returns the length of the whole block.
 func (b *Block) Len() int64 { return b.length }
 
-// enter makes b the block whose first piece the read has just been given.
+// enter makes b the block whose first piece is in Read.piece.
 func (b *Block) enter(ctx context.Context, r *Read) {
 	p := &r.piece
 	b.read, b.ctx = r, ctx
@@ -75,12 +75,12 @@ func (b *Block) leave(r *Read) {
 	if b.gathered > 0 {
 		r.account.Free(b.gathered)
 		r.account.headroom = max(r.account.headroom, b.gathered)
-		r.planner.Hurry()
+		r.planner.MarkDue()
 	}
 	b.read, b.data, b.skip, b.gathered = nil, nil, 0, 0
 }
 
-var errLeft = shuffle.ErrClosed.Errorf("the block was released; retain it to keep it")
+var errReleased = shuffle.ErrClosed.Errorf("the block was released; retain it to keep it")
 
 // Next returns the next bytes of the block, at most one piece, or [io.EOF]. They
 // are valid until the next call on the block or its read.
@@ -100,7 +100,7 @@ func (b *Block) fill(ctx context.Context) error {
 	r := b.read
 	switch {
 	case r == nil:
-		return errLeft
+		return errReleased
 	case len(b.data) > 0:
 		return nil
 	case b.left == 0:

@@ -22,7 +22,8 @@ func (f *Fetcher) List(ctx context.Context, addr string, scope shuffle.Scope) it
 				return
 			}
 			for _, info := range reply.Outputs {
-				if request.After = info.ID; !yield(info, nil) {
+				request.After = info.ID
+				if !yield(info, nil) {
 					return
 				}
 			}
@@ -45,7 +46,8 @@ func (f *Fetcher) Describe(ctx context.Context, addr string, id shuffle.OutputID
 			return nil, err
 		}
 		const maxPages = 1024 // 64 TiB of pieces
-		switch more = reply.More; {
+		more = reply.More
+		switch {
 		case page == 0:
 			index = reply.Index
 		case reply.Content != index.Content:

@@ -40,7 +40,7 @@ type Fetcher struct {
 	planConfig plan.Config
 	local      *outputs.Cache // nil without Options.Local
 	disks      *disk.Scheduler
-	life       context.Context
+	life       context.Context // ends with Close
 	end        context.CancelCauseFunc
 	wg         sync.WaitGroup // reads, merges and goroutines
 	diskJobs   sync.WaitGroup // submitted by those, and not ended
@@ -82,9 +82,9 @@ func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Read, error) {
 	return f.start(ctx, request, nil)
 }
 
-// join has Close wait for a call of leave, and end the read if there is one. It
+// register has Close wait for a call of unregister, and end the read if there is one. It
 // reports whether the fetcher is still open.
-func (f *Fetcher) join(r *Read) bool {
+func (f *Fetcher) register(r *Read) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.life.Err() != nil {
@@ -97,7 +97,7 @@ func (f *Fetcher) join(r *Read) bool {
 	return true
 }
 
-func (f *Fetcher) leave(r *Read) {
+func (f *Fetcher) unregister(r *Read) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.reads, r)

@@ -86,10 +86,10 @@ type scheduledFile struct {
 
 func (s *scheduledFile) Write(p []byte) (n int, err error) {
 	// The job counts in diskJobs, so the fetcher must be open until it is submitted.
-	if !s.fetcher.join(nil) {
+	if !s.fetcher.register(nil) {
 		return 0, errClosed
 	}
-	defer s.fetcher.leave(nil)
+	defer s.fetcher.unregister(nil)
 	err = s.queue.Do(s.ctx, func() (err error) {
 		n, err = s.file.Write(p)
 		return diskError(err)

@@ -22,7 +22,7 @@ const (
 	longLookahead, shortLookahead = 64 << 10, 2 << 10
 
 	idleTimeout = time.Minute // half of a server's, so that the client closes first
-	timeoutTick = 4           // looks at the clock in each timeout
+	timeoutTick = 4           // how often the clock is checked within one timeout
 )
 
 // A frameReader reads frames through a buffer that it holds only while answers are
@@ -30,14 +30,14 @@ const (
 type frameReader struct {
 	socket        net.Conn
 	timeout       time.Duration
-	awaitsAnswers func(retire bool) bool // as conn's
+	awaitsAnswers func(retire bool) bool // see conn.awaitsAnswers
 
 	buf       *bufpool.Buffer
 	idleBuf   [512]byte // stands in for buf while no answer is due
 	buffered  []byte    // read and not yet used
 	lookahead int
 
-	reads, readsAtTick int // that brought bytes
+	reads, readsAtTick int // counts the reads that brought bytes; its value at the last tick
 	silentFor          time.Duration
 	wasAwaiting        bool
 }

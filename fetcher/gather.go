@@ -12,7 +12,7 @@ import (
 func (b *Block) gather(ctx context.Context) error {
 	r := b.read
 	if r == nil {
-		return errLeft
+		return errReleased
 	}
 	if b.left == 0 {
 		return nil
@@ -69,7 +69,7 @@ func (b *Block) reserve(ctx context.Context, size int64) error {
 		case r.planner.InFlight():
 			err = r.awaitArrival(ctx)
 		case !r.canWaitFor(need) || time.Now().After(deadline):
-			err = r.errNoRoom(need)
+			err = r.errNoMemory(need)
 		case !hasWaited && !budget.Awaited():
 			// A short wait is often enough, and saves fetching the piece in hand again.
 			hasWaited = true

@@ -10,7 +10,7 @@ import (
 // An inbox is where connections and disks leave a read's batches when they are done
 // with them. It also wakes the consumer for any other reason.
 type inbox struct {
-	hasMail atomic.Bool
+	pending atomic.Bool
 	woken   chan struct{}
 
 	mu             sync.Mutex
@@ -31,7 +31,7 @@ func (in *inbox) put(b *plan.Batch) {
 
 // wake has the consumer look at the inbox and the planner again.
 func (in *inbox) wake() {
-	in.hasMail.Store(true)
+	in.pending.Store(true)
 	select {
 	case in.woken <- struct{}{}:
 	default:
@@ -42,7 +42,7 @@ func (in *inbox) wake() {
 func (in *inbox) take() []*plan.Batch {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.hasMail.Store(false)
+	in.pending.Store(false)
 	in.batches, in.spare = in.spare[:0], in.batches
 	return in.spare
 }

@@ -126,7 +126,7 @@ func (l *localFiller) fill(b *plan.Batch) bool {
 			_ = b.Fail(span.index, err) // it has had no other answer
 			continue
 		}
-		l.accept(b, &span.data, func(room []byte) { copy(room, span.buf.B) })
+		l.accept(b, &span.data, func(payload []byte) { copy(payload, span.buf.B) })
 		bufpool.Put(span.buf)
 	}
 	return l.queue.life.Err() == nil
@@ -144,7 +144,7 @@ func (l *localFiller) fromMemory(b *plan.Batch, i int, now time.Duration) bool {
 		_ = b.Fail(i, err) // it has had no other answer
 		return true
 	}
-	if !file.ReadNearby(b.Spare(int(cut.Length)), cut.Offset) {
+	if !file.ReadNearby(b.NextPayloadBuffer(int(cut.Length)), cut.Offset) {
 		return false
 	}
 	l.table.Describe(&l.data, &b.Spans[i], cut)
@@ -154,12 +154,12 @@ func (l *localFiller) fromMemory(b *plan.Batch, i int, now time.Duration) bool {
 }
 
 // accept enters an answer, has write put its payload in place, and checks it.
-func (l *localFiller) accept(b *plan.Batch, d *wire.Data, write func(room []byte)) {
+func (l *localFiller) accept(b *plan.Batch, d *wire.Data, write func(payload []byte)) {
 	if err := b.Accept(d); err != nil {
 		_ = b.Fail(d.Span, err)
 		return
 	}
-	write(b.Room(d.Payload))
+	write(b.PayloadBuffer(d.Payload))
 	switch {
 	case l.queue.read.fetcher.options.SkipChecksums:
 	case !d.Checksums && d.Payload > 0:

@@ -97,7 +97,7 @@ func (f *follower) watchIfSlow(blockedFor time.Duration) (again time.Duration, d
 		if err == nil {
 			f.watching, f.watchedAt = false, r.now()
 		}
-		r.planner.Invalidate()
+		r.planner.RequestLocate()
 	})
 	return 0, false
 }

@@ -16,7 +16,7 @@ import (
 // consumer's blocks, and room for the next piece.
 func (r *Read) floor() int64 { return r.retained + r.block.gathered + shuffle.PieceSize }
 
-func (r *Read) errNoRoom(need int64) error {
+func (r *Read) errNoMemory(need int64) error {
 	return shuffle.ErrLimit.Errorf("the read needs %d bytes, and blocks that are held take %d of the %d that it can have; release some, or raise the budget",
 		need, r.account.held, r.account.drawn)
 }
@@ -115,5 +115,5 @@ func (r *Read) shrinkTo(target int64) {
 		}
 	}
 	r.account.giveBack(target)
-	r.planner.Hurry()
+	r.planner.MarkDue()
 }

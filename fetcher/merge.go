@@ -20,14 +20,14 @@ type Merge struct {
 	// Streams are in the order of their maps.
 	Streams []*Stream
 
-	fetcher *Fetcher
-	request Request
-	account account
-	flight  gauge
-	reads   []*Read
-	spool   *spool       // nil if the maps stream from their nodes
-	losses  *mergeLosses // nil if they do not
-	detach  func()       // from the context and the fetcher
+	fetcher  *Fetcher
+	request  Request
+	account  account
+	inFlight gauge
+	reads    []*Read
+	spool    *spool       // nil if the maps stream from their nodes
+	losses   *mergeLosses // nil if they do not
+	detach   func()       // from the context and the fetcher
 
 	mu      sync.Mutex
 	metrics Metrics
@@ -66,7 +66,7 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 	} else {
 		err = m.fetchAll(ctx, part)
 	}
-	if err == nil && !f.join(nil) {
+	if err == nil && !f.register(nil) {
 		err = errClosed
 	}
 	if err != nil {
@@ -80,7 +80,7 @@ func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) 
 	m.detach = func() {
 		byCaller()
 		byFetcher()
-		f.leave(nil)
+		f.unregister(nil)
 	}
 	return m, nil
 }
@@ -99,7 +99,7 @@ func (m *Merge) stream(ctx context.Context, part Request) (err error) {
 		if m.request.Locator != nil {
 			part.Locator = &streamLocator{Locator: m.request.Locator, news: news}
 		}
-		s.read, err = m.fetcher.start(ctx, part, &parent{inFlight: &m.flight, account: &m.account})
+		s.read, err = m.fetcher.start(ctx, part, &parent{inFlight: &m.inFlight, account: &m.account})
 		if err != nil {
 			return err
 		}
@@ -114,7 +114,7 @@ func (m *Merge) fetchAll(ctx context.Context, part Request) error {
 	part.Sources, part.MaxBytes = m.request.Sources, max(m.account.drawn/2, shuffle.PieceSize)
 	part.OnLost, part.OnLostAll = m.request.OnLost, m.request.OnLostAll
 	m.spool = newSpool(m.fetcher.options.SpillDir, m.account.drawn-part.MaxBytes, part.MaxBytes/2/int64(len(m.Streams)))
-	read, err := m.fetcher.start(ctx, part, &parent{inFlight: &m.flight})
+	read, err := m.fetcher.start(ctx, part, &parent{inFlight: &m.inFlight})
 	if err != nil {
 		return err
 	}
@@ -215,7 +215,7 @@ func (m *Merge) Metrics() Metrics {
 	if m.spool != nil {
 		all.SpilledBytes, all.PeakBytesHeld = m.spool.spilled, all.PeakBytesHeld+m.spool.kept
 	}
-	all.PeakBytesInFlight = m.flight.peak.Load()
+	all.PeakBytesInFlight = m.inFlight.peak.Load()
 	all.sumAddresses()
 	return all
 }

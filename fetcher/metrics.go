@@ -58,7 +58,7 @@ func (r *Read) AddRecords(n int64) {
 
 func (r *Read) metricsLocked() Metrics {
 	m := r.metrics
-	m.PeakBytesInFlight, m.PeakBytesHeld = r.flight.peak.Load(), r.account.peak
+	m.PeakBytesInFlight, m.PeakBytesHeld = r.inFlight.peak.Load(), r.account.peak
 	r.suppliers.addTo(&m)
 	m.sumAddresses()
 	return m

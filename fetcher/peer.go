@@ -123,7 +123,7 @@ func (p *peer) countLocked(c *conn, r request, sign int) {
 	p.inFlight.add(r.batch, sign)
 	c.inFlight.add(r.batch, sign)
 	q.inFlight += bytes
-	q.read.flight.add(bytes)
+	q.read.inFlight.add(bytes)
 	p.total.PeakBytesInFlight = max(p.total.PeakBytesInFlight, p.inFlight.bytes)
 	q.peak = max(q.peak, q.inFlight)
 }

@@ -16,12 +16,12 @@ import (
 // A Read yields the blocks of a request. Next, All and the methods of its blocks
 // are for one goroutine at a time; any may call the others.
 type Read struct {
-	fetcher *Fetcher
-	shuffle shuffle.ID
-	options ReadOptions
-	flight  *gauge // the bytes in flight, shared with the other parts of a merge
-	isPart  bool   // of a merge or a FetchTo, which reports its metrics
-	inbox   inbox
+	fetcher  *Fetcher
+	shuffle  shuffle.ID
+	options  ReadOptions
+	inFlight *gauge // the bytes in flight, shared with the other parts of a merge
+	isPart   bool   // of a merge or a FetchTo, which reports its metrics
+	inbox    inbox
 
 	mu        sync.Mutex // not held while the consumer waits
 	planner   *plan.Planner
@@ -33,8 +33,8 @@ type Read struct {
 	piece    plan.Piece // that the consumer was given last
 	retained int64      // the part of account.held that retained blocks keep
 
-	calls, callsAtCheck int // counts the consumer's calls, for checkIdle
-	waiting             bool
+	calls, callsAtCheck int         // counts the consumer's calls; its value at the last checkIdle
+	waiting             bool        // the consumer is blocked within a call
 	idleTimer           *time.Timer // nil without a Budget
 	interrupt           func()      // ends a wait for the budget
 
@@ -42,9 +42,9 @@ type Read struct {
 	// unattributedWait is time the consumer spent blocked. It is added to the metrics
 	// of the address whose block ends the wait.
 	unattributedWait time.Duration
-	callbacks        []func() // to run once the lock is released
-	detach           func() bool
-	err              error // why it ended
+	callbacks        []func()    // to run once the lock is released
+	detach           func() bool // stops watching the context of Fetch
+	err              error       // why it ended
 }
 
 var errReadClosed = shuffle.ErrClosed.Errorf("the read was closed")
@@ -60,9 +60,9 @@ type parent struct {
 func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_ *Read, err error) {
 	r := &Read{fetcher: f, shuffle: request.Shuffle, options: request.ReadOptions, isPart: parent != nil, block: new(Block)}
 	if r.isPart {
-		r.flight = parent.inFlight
+		r.inFlight = parent.inFlight
 	} else {
-		r.flight = new(gauge)
+		r.inFlight = new(gauge)
 	}
 	r.inbox.woken = make(chan struct{}, 1)
 	r.suppliers.read = r
@@ -85,7 +85,7 @@ func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_
 
 	r.mu.Lock()
 	defer r.unlock()
-	if !f.join(r) {
+	if !f.register(r) {
 		r.account.close()
 		return nil, errClosed
 	}
@@ -93,7 +93,7 @@ func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_
 	r.schedule(false)
 	if r.account.budget != nil {
 		r.account.mayGrow = true
-		r.planner.Hurry()
+		r.planner.MarkDue()
 		r.idleTimer = time.AfterFunc(idleCheck, r.checkIdle)
 	}
 	return r, nil
@@ -208,5 +208,5 @@ func (r *Read) finish(err error) {
 		metrics := r.metricsLocked()
 		r.callbacks = append(r.callbacks, func() { r.fetcher.report(metrics, r.options.OnFinish) })
 	}
-	r.fetcher.leave(r)
+	r.fetcher.unregister(r)
 }

@@ -102,13 +102,13 @@ func (r *receiver) receiveData(request request, kind wire.Kind, body []byte) err
 		}
 	case r.check && len(r.accepted) == 1 && len(r.data.Blocks) == 1 && r.data.Checksums && r.payload > 0:
 		var sum uint32
-		arrived, sum, err = r.in.readSummed(b.Room(r.payload))
+		arrived, sum, err = r.in.readSummed(b.PayloadBuffer(r.payload))
 		checked = true
 		if sum != r.data.Blocks[0].Checksum {
 			b.Reject(r.accepted[0].index, plan.ErrMismatch)
 		}
 	default:
-		arrived, err = r.in.readFull(b.Room(r.payload))
+		arrived, err = r.in.readFull(b.PayloadBuffer(r.payload))
 	}
 	for _, span := range r.accepted {
 		if span.end > arrived {

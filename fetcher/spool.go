@@ -20,7 +20,7 @@ const spoolPage = 32 << 10
 // stream does not grow with the number of its blocks.
 type spool struct {
 	dir           string
-	room          int64 // for pages
+	memoryLimit   int64 // for pages
 	chunkSize     int
 	kept, spilled int64
 	closed        atomic.Bool
@@ -43,9 +43,9 @@ type spooled struct {
 	data   []byte // in hand
 }
 
-func newSpool(dir string, room, perStream int64) *spool {
+func newSpool(dir string, memoryLimit, perStream int64) *spool {
 	const leastChunk, mostChunk = 60, 64 << 10
-	return &spool{dir: dir, room: room / spoolPage * spoolPage, chunkSize: int(min(max(perStream-crc32.Size, leastChunk), mostChunk))}
+	return &spool{dir: dir, memoryLimit: memoryLimit / spoolPage * spoolPage, chunkSize: int(min(max(perStream-crc32.Size, leastChunk), mostChunk))}
 }
 
 // begin makes to the stream that Write adds to. Each stream is written once.
@@ -63,7 +63,7 @@ func (s *spool) begin(to *spooled) error {
 
 func (s *spool) Write(p []byte) (int, error) {
 	rest := p
-	for len(rest) > 0 && s.kept < s.room {
+	for len(rest) > 0 && s.kept < s.memoryLimit {
 		if s.kept%spoolPage == 0 {
 			s.pages = append(s.pages, make([]byte, spoolPage))
 		}

@@ -49,10 +49,10 @@ func (p *Planner) Return(b *Batch, now time.Duration) {
 		}
 	}
 	if served {
-		b.Node.answered(now)
+		b.Node.served(now)
 	}
 	if b.Broken != nil {
-		p.broke(b, now)
+		p.connectionFailed(b, now)
 	}
 
 	b.stage = ready
@@ -190,10 +190,10 @@ func (p *Planner) fail(node *Node, s *span, a *answer, now time.Duration) {
 	p.retry(again)
 }
 
-// broke handles the failure of a batch's connection.
-func (p *Planner) broke(b *Batch, now time.Duration) {
+// connectionFailed handles the failure of a batch's connection.
+func (p *Planner) connectionFailed(b *Batch, now time.Duration) {
 	node, wasDown := b.Node, b.Node.down != nil
-	retry, pause := node.broke(b, &p.config.Retry, now)
+	retry, pause := node.connectionFailed(b, &p.config.Retry, now)
 	if retry {
 		p.config.OnRetry(node, b.Broken, pause)
 		p.router.wantsLocate = p.router.wantsLocate || pause > 0
@@ -210,9 +210,33 @@ func (p *Planner) broke(b *Batch, now time.Duration) {
 		return
 	}
 	// Every map at the address is lost, whether or not it had been asked for.
-	for _, s := range p.work.sources {
-		if i := s.copyAt(node.Addr); i >= 0 {
+	for _, s := range p.sourcesAt(node.Addr) {
+		if !s.replaced {
+			i := s.copyAt(node.Addr)
 			p.router.reportLost(s, i, p.router.blockError(s, p.config.Partitions.Start, i, node.down))
 		}
+	}
+}
+
+// sourcesAt returns the sources with a copy at an address, including some that have
+// been replaced. It builds an index, so that many lost nodes do not each cost a pass
+// over all sources.
+func (p *Planner) sourcesAt(addr string) []*source {
+	if p.byAddr == nil {
+		p.byAddr = map[string][]*source{}
+		for _, s := range p.work.sources {
+			p.addToIndex(s)
+		}
+	}
+	return p.byAddr[addr]
+}
+
+// addToIndex enters a source in the index of sourcesAt, if that has been built.
+func (p *Planner) addToIndex(s *source) {
+	if p.byAddr == nil {
+		return
+	}
+	for _, location := range s.Locations {
+		p.byAddr[location.Addr] = append(p.byAddr[location.Addr], s)
 	}
 }

@@ -46,7 +46,7 @@ type batchState struct {
 	heapIndex int           // in Planner.next, or -1
 
 	// The first block that is not yet consumed.
-	span, block, offset int
+	span, block, offset int // in spans; in that span's answer; in that answer's bytes
 
 	retained int  // blocks of it that the consumer has retained
 	escaped  bool // the consumer may still refer to the buffer, which must not be reused
@@ -144,7 +144,7 @@ func (b *Batch) FailRest(cause error) {
 }
 
 // Accept notes the answer to a span, if it is one that the span allows. Its payload
-// belongs in the buffer after those of the answers before it: see Room. The caller
+// belongs in the buffer after those of the answers before it: see PayloadBuffer. The caller
 // must then Check, Reject or Retract it.
 func (b *Batch) Accept(d *wire.Data) error {
 	if err := b.checkUnanswered(d.Span); err != nil {
@@ -173,10 +173,10 @@ func (b *Batch) Accept(d *wire.Data) error {
 	return nil
 }
 
-// Room returns the place for the payloads that were accepted last, of n bytes
+// PayloadBuffer returns the buffer for the payloads that were accepted last, of n bytes
 // together. The buffer is taken only now, so that it is one that was just in use and
 // is still in the processor's cache.
-func (b *Batch) Room(n int) []byte {
+func (b *Batch) PayloadBuffer(n int) []byte {
 	if n == 0 {
 		return nil
 	}
@@ -190,9 +190,9 @@ func (b *Batch) Room(n int) []byte {
 	return b.buffer.B[b.filled-n : b.filled]
 }
 
-// Spare returns the place for the payload of the next answer, of n bytes, so that it
+// NextPayloadBuffer returns the buffer for the payload of the next answer, of n bytes, so that it
 // can be filled before the answer is accepted.
-func (b *Batch) Spare(n int) []byte {
+func (b *Batch) NextPayloadBuffer(n int) []byte {
 	if b.buffer == nil {
 		b.buffer = bufpool.Get(b.Bytes)
 	}

@@ -80,14 +80,14 @@ func (s *storm) step() {
 	case 1: // the tracker drops attempt 0 of a map, whose nodes still answer
 		if !s.work.sources[slices.IndexFunc(s.work.sources, func(x *source) bool { return x.Map == m })].yielded {
 			s.all[m].Locations = nil
-			s.Invalidate()
+			s.RequestLocate()
 			s.TakeLocate()
 			s.Relocate(slices.Concat(s.all, s.standbys), nil, s.now)
 			s.all[m].Locations = s.config.Sources[m].Locations
 			if s.rng.IntN(2) == 0 {
 				s.readAhead()
 			}
-			s.Invalidate()
+			s.RequestLocate()
 		}
 	}
 }

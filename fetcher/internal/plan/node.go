@@ -31,17 +31,17 @@ type Node struct {
 	open *Batch // that Schedule is filling
 }
 
-// answered notes that the node has served a span.
-func (n *Node) answered(now time.Duration) {
+// served notes that the node has served a span.
+func (n *Node) served(now time.Duration) {
 	n.suspect, n.failures, n.redials, n.busyFor = false, 0, 0, 0
 	if n.graceEnd != 0 {
 		n.graceEnd = now + gracePeriod
 	}
 }
 
-// broke notes that a batch's connection failed. It reports whether that leads to a
+// connectionFailed notes that a batch's connection failed. It reports whether that leads to a
 // new try, and after which pause. If there will be none, the node is down.
-func (n *Node) broke(b *Batch, policy *RetryPolicy, now time.Duration) (retry bool, pause time.Duration) {
+func (n *Node) connectionFailed(b *Batch, policy *RetryPolicy, now time.Duration) (retry bool, pause time.Duration) {
 	if n.down != nil || b.round != n.round {
 		return false, 0
 	}

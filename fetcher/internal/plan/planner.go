@@ -21,6 +21,8 @@ type Planner struct {
 	cursor  cursor
 	survey  *survey // once the read is about to fail
 
+	byAddr map[string][]*source // nil until sourcesAt needs it
+
 	batches []*Batch // that are delayed, sent or ready, in no order
 	delayed []*Batch
 	// next has the batches that begin a block and can be the consumer's next: those
@@ -195,7 +197,7 @@ func (p *Planner) Close() {
 	for len(p.batches) > 0 {
 		p.remove(p.batches[len(p.batches)-1])
 	}
-	p.work = workQueue{}
+	p.work, p.byAddr = workQueue{}, nil
 	p.sources.free()
 }
 

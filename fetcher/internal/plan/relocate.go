@@ -22,8 +22,8 @@ func (p *Planner) awaitLocate(s *span) {
 	p.work.push(*s)
 }
 
-// Invalidate notes that outputs may have moved.
-func (p *Planner) Invalidate() { p.router.wantsLocate = true }
+// RequestLocate makes a lookup due, because outputs may have moved.
+func (p *Planner) RequestLocate() { p.router.wantsLocate = true }
 
 // TakeLocate returns the maps to look up again, or nil if no lookup is due. The caller
 // must pass the result to Relocate. There is one lookup at a time.
@@ -62,6 +62,7 @@ func (p *Planner) Relocate(found []shuffle.Source, err error, now time.Duration)
 	for _, s := range p.work.sources {
 		p.router.update(s, attempts[s.Map])
 	}
+	p.byAddr = nil // Sources may have new copies.
 
 	for _, b := range slices.Clone(p.batches) {
 		switch {

@@ -133,7 +133,7 @@ func (r *rig) serve(b *Batch, i int) {
 	if err := b.Accept(&d); err != nil {
 		r.t.Fatal(err)
 	}
-	room := b.Room(d.Payload)
+	room := b.PayloadBuffer(d.Payload)
 	for n, block := range d.Blocks {
 		if size := block.PieceLen(s.Piece); size > 0 {
 			room[0] = mark(s.Map, s.Attempt, s.Partition+n, s.Piece)

@@ -17,7 +17,7 @@ type router struct {
 	localAddr string
 	nodes     []*Node
 	byAddr    map[string]*Node // nil until there is a second node
-	last      *Node            // that node returned last
+	last      *Node            // the latest result of the node method
 	local     *Node
 	losses    []*shuffle.BlockError // not yet taken by the caller
 	tried     map[attemptKey]bool   // attempts that were given up
@@ -26,7 +26,7 @@ type router struct {
 
 	// Lookups of where outputs are now.
 	wantsLocate     bool
-	asked, answered int
+	asked, answered int // how many have been started, and how many have ended
 }
 
 type attemptKey struct {

@@ -14,8 +14,8 @@ func (p *Planner) Due() bool {
 	return p.changed || p.freed > 0 && 7*p.freed >= p.held || 8*p.freedBlocks >= maxOpenBlocks
 }
 
-// Hurry makes Schedule due, because more memory may be available.
-func (p *Planner) Hurry() { p.changed = true }
+// MarkDue makes Schedule due, because more memory may be available.
+func (p *Planner) MarkDue() { p.changed = true }
 
 // Deadline returns when Schedule must next be called, if ever.
 func (p *Planner) Deadline() (at time.Duration, ok bool) {
@@ -59,9 +59,8 @@ func (p *Planner) Schedule(now time.Duration, blocked bool) (send []*Batch, shor
 			blocked = false
 		case noMemory:
 			more = p.Evict()
-			short = int64(bufpool.Cap(int(s.cap)))
-			if more {
-				short = 0
+			if !more {
+				short = int64(bufpool.Cap(int(s.cap)))
 			}
 		case noCopy:
 			more = false
@@ -118,8 +117,10 @@ func (p *Planner) place(s *span, now time.Duration, needed bool) placement {
 	node, i := p.router.choose(s)
 	if node == nil || s.source.withdrawn.has(i) {
 		if standby := p.router.standby(s.source); standby != nil {
-			p.work.sources[s.rank] = p.router.replace(s.source, standby)
-			p.work.push(p.work.whole(p.work.sources[s.rank]))
+			replacement := p.router.replace(s.source, standby)
+			p.work.sources[s.rank] = replacement
+			p.addToIndex(replacement)
+			p.work.push(p.work.whole(replacement))
 			p.dropStale()
 			return restarted
 		}

@@ -126,7 +126,7 @@ func TestASilentNodeThatIsDeclaredLostIsLeftAtOnce(t *testing.T) {
 	r.wantSent("a:0,1")
 	silent := r.out[0]
 	r.out = nil
-	r.Invalidate()
+	r.RequestLocate()
 	r.relocate(r.source(0, 0, "b", 100), r.source(1, 1, "c", 200))
 	r.wantSent("b:0 c:1")
 	r.returnAll(r.serveAll)
@@ -148,7 +148,7 @@ func TestAMapThatHasYieldedNeverChangesItsAttempt(t *testing.T) {
 	r.returnAll(r.serveAll)
 	r.wantReady("0.0")
 	r.wantSent("a:0")
-	r.Invalidate()
+	r.RequestLocate()
 	standby := r.source(0, 1, "b", 5, 5)
 	r.relocate(standby)
 	r.wantSent("")
@@ -165,7 +165,7 @@ func TestAMapThatHasYieldedNeverChangesItsAttempt(t *testing.T) {
 func TestADroppedCopyServesWhileItsNodeAnswers(t *testing.T) {
 	r := newRig(t, piece)
 	r.start(Config{CanLocate: true}, r.sources(5, "a", 600<<10)...)
-	r.Invalidate()
+	r.RequestLocate()
 	r.relocate()
 	for range 5 {
 		r.schedule()

@@ -6,7 +6,7 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// A survey is the last act of a read that fails because a node no longer has an output.
+// A survey is made before a read fails because a node no longer has an output.
 // Such a node has often lost its disk, and with it many maps. So it is asked about each
 // of the read's other maps, for no bytes, and one failure then names them all.
 type survey struct {
