@@ -41,6 +41,11 @@ type crowdedBudget struct{ shuffle.Budget }
 
 func (crowdedBudget) TryAcquire(int64) bool { return false }
 
+func (b crowdedBudget) Acquire(ctx context.Context, n int64) error {
+	<-time.After(5 * time.Millisecond)
+	return b.Budget.Acquire(ctx, n)
+}
+
 func TestWaitsOnAnotherBudgetDoNotHideAStarvedRead(t *testing.T) {
 	c := newCluster(t).add(2, piece)
 	f, request := c.fetcher(fetcher.Options{}), c.request(c.serve())
@@ -52,10 +57,9 @@ func TestWaitsOnAnotherBudgetDoNotHideAStarvedRead(t *testing.T) {
 	defer traffic.Wait()
 	defer cancel()
 	traffic.Go(func() {
-		other, tick := crowdedBudget{shuffle.NewBudget(1)}, time.Tick(time.Millisecond)
+		other := crowdedBudget{shuffle.NewBudget(1)}
 		for budget.Acquire(ctx, other, 1) == nil {
 			other.Release(1)
-			<-tick
 		}
 	})
 	_, err := f.Fetch(ctx, request)

@@ -18,6 +18,8 @@ import (
 )
 
 const (
+	// waitingAfter is how long a call of Acquire must take to count as a waiter.
+	waitingAfter = time.Millisecond
 	// starvedAfter is how long all waiters must get nothing to count as starved.
 	starvedAfter = 200 * time.Millisecond
 	// overdueAfter is how long one must wait to count as starved while others are
@@ -28,39 +30,50 @@ const (
 // Waiters are counted over the whole process, because two Budget values may be
 // views of the same memory, and nothing tells whether they are.
 var (
-	waiters atomic.Int64
-	overdue atomic.Int64 // waiters that have waited for overdueAfter
-	movedAt atomic.Int64 // when the first waiter came or one was served, since start
-	start   = time.Now()
+	waiters    atomic.Int64
+	overdue    atomic.Int64 // waiters that have waited for overdueAfter
+	progressAt atomic.Int64 // when the first waiter came or one was served, since start
+	start      = time.Now()
 )
 
-// Acquire waits for n bytes.
+// Acquire waits for n bytes. It never tries TryAcquire first, since a caller's Budget
+// may keep its waiters in order only within Acquire.
 func Acquire(ctx context.Context, b shuffle.Budget, n int64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if b.TryAcquire(n) {
-		return nil
-	}
-	if waiters.Add(1) == 1 {
-		movedAt.Store(int64(time.Since(start)))
-	}
-	defer waiters.Add(-1)
-	timer := time.AfterFunc(overdueAfter, func() { overdue.Add(1) })
-	defer func() {
-		if !timer.Stop() {
-			overdue.Add(-1)
+	becomeWaiter := time.AfterFunc(waitingAfter, func() {
+		if waiters.Add(1) == 1 {
+			noteProgress()
 		}
-	}()
-	if err := b.Acquire(ctx, n); err != nil {
-		return err
+	})
+	becomeOverdue := time.AfterFunc(overdueAfter, func() { overdue.Add(1) })
+
+	err := b.Acquire(ctx, n)
+
+	if !becomeOverdue.Stop() {
+		overdue.Add(-1)
 	}
-	movedAt.Store(int64(time.Since(start)))
-	return nil
+	if !becomeWaiter.Stop() {
+		waiters.Add(-1)
+		if err == nil {
+			noteProgress()
+		}
+	}
+	return err
 }
 
-// reserve is the part of a budget that is kept for needs: a quarter, up to 64 MiB.
-func reserve(b shuffle.Budget) int64 { return min(b.Limit()/4, 64<<20) }
+func noteProgress() { progressAt.Store(int64(time.Since(start))) }
+
+// reserve returns the part of a budget that TryGrow leaves free: a quarter, up to 64 MiB.
+// Of two pieces or more, it is at least the one piece that a read needs to start.
+func reserve(b shuffle.Budget) int64 {
+	limit := b.Limit()
+	if limit < 2*shuffle.PieceSize {
+		return limit / 4
+	}
+	return min(max(limit/4, shuffle.PieceSize), 64<<20)
+}
 
 // TryGrow takes n bytes if the reserve stays free after that.
 func TryGrow(b shuffle.Budget, n int64) bool {
@@ -81,5 +94,5 @@ func Contended(b shuffle.Budget) bool { return Awaited() || !TryGrow(b, 0) }
 // Starved reports whether calls of Acquire have waited for a while, none of them
 // being served, or one of them has waited for long.
 func Starved() bool {
-	return overdue.Load() > 0 || Awaited() && time.Since(start)-time.Duration(movedAt.Load()) > starvedAfter
+	return overdue.Load() > 0 || Awaited() && time.Since(start)-time.Duration(progressAt.Load()) > starvedAfter
 }

@@ -303,3 +303,21 @@ func TestTasksThatEachHaveAMergeOpenCanOpenAnother(t *testing.T) {
 		})
 	})
 }
+
+func TestAWriterLeavesAWholePieceOfASmallBudget(t *testing.T) {
+	c := newCluster(t, sluice.Options{}, sluice.Options{})
+	c.fill(c.server, 1, medium)
+	withBothBudgets(t, 2*piece, func(t *testing.T, budget shuffle.Budget) {
+		w, err := c.reader.Create(c.ctx, job.Output(0, 1), sluice.WriteOptions{Budget: budget})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer w.Abort()
+		if err := w.Append(0, make([]byte, piece)); err != nil {
+			t.Fatal(err)
+		}
+		if err := c.read(c.reader, sluice.Partition(0), sluice.ReadOptions{Budget: budget}); err != nil {
+			t.Error(err)
+		}
+	})
+}
