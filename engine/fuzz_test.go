@@ -12,8 +12,8 @@ import (
 )
 
 // FuzzSession sends any body, in a sound frame, to a server with a secret and to
-// one without. The first must refuse it; the second
-// must still serve the next request.
+// one without. The first must refuse it; the second must still serve the next
+// request, with batches and without.
 func FuzzSession(f *testing.F) {
 	files := testfiles.New(f)
 	o := files.Add(id.Output(0, 0), 100, 0, 40000)
@@ -37,18 +37,20 @@ func FuzzSession(f *testing.F) {
 			t.Fatalf("before any proof: %+v", a)
 		}
 
-		c := (&rig{T: t, ctx: t.Context(), engine: engines[0]}).connect()
-		c.write(c.frame(wire.Kind(kind), raw(body)))
-		c.fetch(spanOf(o, 0, 0))
-		a := c.next()
-		for a.ID == 1 {
-			a = c.next()
-		}
-		if a.err != nil || string(a.payload) != string(o.Blocks[0]) {
-			t.Fatalf("afterwards: %+v", a)
-		}
-		for _, done := range []*client{stranger, c} { // or closed ports would pile up
-			must(t, done.conn.(*net.TCPConn).SetLinger(0))
+		must(t, stranger.conn.(*net.TCPConn).SetLinger(0)) // or closed ports would pile up
+
+		for _, features := range []wire.Features{0, wire.FeatureBatches} {
+			c := (&rig{T: t, ctx: t.Context(), engine: engines[0], features: features}).connect()
+			c.write(c.frame(wire.Kind(kind), raw(body)))
+			c.fetch(spanOf(o, 0, 0))
+			a := c.next()
+			for a.ID == 1 {
+				a = c.next()
+			}
+			if a.err != nil || string(a.payload) != string(o.Blocks[0]) {
+				t.Fatalf("afterwards, with features %v: %+v", features, a)
+			}
+			must(t, c.conn.(*net.TCPConn).SetLinger(0))
 		}
 	})
 }

@@ -34,16 +34,26 @@ type rig struct {
 	*testfiles.Files
 	ctx      context.Context
 	portable bool
+	features wire.Features // that its clients offer
 	engine   *engine.Engine
 }
 
+// onBothDrivers runs a test on each driver, with clients that take batches and with
+// clients that do not.
 func onBothDrivers(t *testing.T, test func(*rig)) {
-	for name, portable := range map[string]bool{"loop": false, "portable": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(&rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t), portable: portable})
-		})
+	for driver, portable := range map[string]bool{"loop": false, "portable": true} {
+		for frames, features := range map[string]wire.Features{"single": 0, "batches": wire.FeatureBatches} {
+			t.Run(driver+"-"+frames, func(t *testing.T) {
+				t.Parallel()
+				test(&rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t), portable: portable, features: features})
+			})
+		}
 	}
+}
+
+// newBatchRig returns a rig on the default driver whose clients take batches.
+func newBatchRig(t *testing.T) *rig {
+	return &rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t), features: wire.FeatureBatches}
 }
 
 func (r *rig) start(options engine.Options) {
@@ -60,6 +70,10 @@ type client struct {
 	conn   net.Conn
 	reader *bufio.Reader
 	lastID uint32
+
+	batch       wire.Batch // the answers whose payloads come next
+	batchHeader wire.Header
+	batches     int // how many have come
 }
 
 func (r *rig) wrap(conn net.Conn, err error) *client {
@@ -70,7 +84,7 @@ func (r *rig) wrap(conn net.Conn, err error) *client {
 }
 
 func (r *rig) connect() *client {
-	conn, _, err := mux.Connect(r.ctx, r.engine.Addr().String(), mux.Config{})
+	conn, _, err := mux.Connect(r.ctx, r.engine.Addr().String(), mux.Config{Features: r.features})
 	return r.wrap(conn, err)
 }
 
@@ -107,6 +121,13 @@ type answer struct {
 }
 
 func (c *client) next() (a answer) {
+	if c.batch.Len() > 0 {
+		a.Header = c.batchHeader
+		must(c, c.batch.Next(&a.Data))
+		a.payload = make([]byte, a.Payload)
+		_, a.err = io.ReadFull(c.reader, a.payload)
+		return a
+	}
 	head := make([]byte, wire.HeaderLen)
 	if _, a.err = io.ReadFull(c.reader, head); a.err != nil {
 		return a
@@ -118,7 +139,16 @@ func (c *client) next() (a answer) {
 		return a
 	}
 	must(c, header.Check(body))
-	switch a.Header = header; header.Kind {
+	a.Header = header
+	switch header.Kind {
+	case wire.KindBatch:
+		must(c, c.batch.Decode(body))
+		if c.features&wire.FeatureBatches == 0 || c.batch.Len() == 0 {
+			c.Fatalf("a batch of %d answers, for a client with features %v", c.batch.Len(), c.features)
+		}
+		c.batchHeader = header
+		c.batches++
+		return c.next()
 	case wire.KindData:
 		must(c, a.Decode(body))
 		a.payload = make([]byte, a.Payload)

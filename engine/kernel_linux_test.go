@@ -123,12 +123,17 @@ func evict(t *testing.T, path string) {
 	must(t, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
-func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
-	dir := t.TempDir()
+func skipUnlessOnDisk(t *testing.T, dir string) {
 	var fs unix.Statfs_t
-	if must(t, unix.Statfs(dir, &fs)); !testenv.LoopsRead(t, dir) || fs.Type == unix.TMPFS_MAGIC {
+	must(t, unix.Statfs(dir, &fs))
+	if !testenv.LoopsRead(t, dir) || fs.Type == unix.TMPFS_MAGIC {
 		t.Skip("needs a file system on a disk")
 	}
+}
+
+func TestOnlyColdBlocksGoToWorkers(t *testing.T) {
+	dir := t.TempDir()
+	skipUnlessOnDisk(t, dir)
 	expectNoWork(t, func() int64 { _, work := serveAll(t, dir, func(string) {}); return work })
 
 	r := &rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t)}

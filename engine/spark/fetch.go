@@ -123,6 +123,7 @@ func (o opener) ReadIndex(ctx context.Context, blocks, _ shuffle.Range) (*shuffl
 }
 
 func (handler) Locate(c *chunk, t *outputs.Table) (shuffle.Extent, error) {
+	defer t.Release() // a range can cover a whole index, and may wait long for a slow client
 	if c.start < 0 || c.end < c.start || int(c.end) > t.Partitions {
 		return shuffle.Extent{}, shuffle.ErrInvalid.Errorf("IndexOutOfBoundsException: partitions [%d, %d) of %d", c.start, c.end, t.Partitions)
 	}

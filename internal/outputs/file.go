@@ -66,6 +66,10 @@ func (f *File) finish() {
 	f.cache.files.open.Add(-1)
 }
 
+// Kept reports whether the cache keeps the file open. Any other takes a descriptor
+// beyond the cache's limit until it is released.
+func (f *File) Kept() bool { return f.entry.file.Load() == f }
+
 // Disk names the disk that the file is on.
 func (f *File) Disk() string { return f.entry.disk }
 

@@ -17,6 +17,8 @@ const (
 	// longRead is read at once from a file that is being read in order. A hard disk
 	// takes little longer for it than for one chunk.
 	longRead = 4 * chunkSize
+	// awaitStride is the distance between the bytes that awaitPages reads.
+	awaitStride = 64 << 10
 )
 
 // Warm waits until the extent is in memory. It runs as a job of the queue. If the extent
@@ -26,7 +28,12 @@ func (f *File) Warm(e shuffle.Extent, queue *disk.Queue) error {
 	switch {
 	case e.Length == 0 || how == accessMemory:
 		return nil
-	case how == accessCachestat && f.cached(e), how != accessCachestat && chunks.has(e):
+	case how == accessCachestat && f.cached(e):
+		return f.Failure(f.awaitPages(e))
+	case how != accessCachestat && chunks.has(e):
+		if e.Length > awaitStride {
+			f.Prefetch(e) // it may have been evicted since, and awaitPages reads only samples
+		}
 		return f.Failure(f.awaitPages(e))
 	case how == accessCachestat:
 		f.cache.misses.note() // before any page is on its way
@@ -89,17 +96,16 @@ func (f *File) Prefetch(e shuffle.Extent) {
 }
 
 // awaitPages waits for an extent that is in memory or on its way there, by reading
-// all of a short one, and of a long one the last byte of every 64 KiB.
+// all of a short one, and of a long one the last byte of every awaitStride.
 func (f *File) awaitPages(e shuffle.Extent) error {
-	const stride = 64 << 10
-	if e.Length <= stride {
+	if e.Length <= awaitStride {
 		buf := bufpool.Get(int(e.Length))
 		defer bufpool.Put(buf)
 		return f.readFull(buf.B, e.Offset)
 	}
 	var b [1]byte
 	for at, end := e.Offset, e.Offset+e.Length; at < end; {
-		at = min((at/stride+1)*stride, end)
+		at = min((at/awaitStride+1)*awaitStride, end)
 		if err := f.readFull(b[:], at-1); err != nil {
 			return err
 		}

@@ -16,6 +16,15 @@ type Table struct {
 	pages     []*page
 }
 
+// Release lets go of the table's pages if they are many, since the cache no longer
+// counts those that it evicts. The table must be filled again before it is used.
+func (t *Table) Release() {
+	const few = 2
+	if cap(t.pages) > few {
+		t.pages = nil
+	}
+}
+
 // Block returns where a partition lies. If the blocks lie back to back, as Spark's
 // do, an empty one too has its true offset.
 func (t *Table) Block(p int) shuffle.Extent {

@@ -66,7 +66,6 @@ func (c *Counters) Count(kind shuffle.Kind) {
 type usage struct {
 	protocol      *ProtocolCounters
 	blocks, bytes [paths]int64
-	segmentPath   Path // that the last segment took
 
 	owner                 unique.Handle[outputs.Owner]
 	app, client           *Tally
@@ -76,18 +75,12 @@ type usage struct {
 	oldest  time.Duration // how long before the last read its oldest request came; 0 or less
 }
 
-func (u *usage) answered(c *Conn, owner unique.Handle[outputs.Owner], blocks int, bytes int64, gathered bool) {
+// answered counts a queued answer for its app and its client.
+func (u *usage) answered(c *Conn, owner unique.Handle[outputs.Owner], blocks int, bytes int64) {
 	if owner != u.owner {
 		u.flush(c)
 		u.owner, u.app = owner, nil
 	}
-	path := u.segmentPath
-	if c.copying {
-		path = PathCopy
-	} else if gathered {
-		path = PathGather
-	}
-	u.blocks[path] += int64(blocks)
 	u.ownBlocks += int64(blocks)
 	u.ownedBytes += bytes
 	u.answers++

@@ -56,18 +56,21 @@ func (c *Conn) writeMemory() (int, error) {
 // writeFile sends some of a file's extent, by the fastest way that works.
 func (c *Conn) writeFile(s *segment) (n int, err error) {
 	o := &c.out
+	if s.stale(c.now) && len(o.copied) == 0 {
+		s.warm = 0
+	}
 	if s.warm == 0 {
 		ahead := shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}
 		if o.warming || !s.file.Resident(ahead, c.now) {
 			return 0, c.warm(s)
 		}
-		s.warm = ahead.Length
+		s.warm, s.seenAt = ahead.Length, c.now
 	}
 	path := PathCopy
 	if c.copying {
 		n, err = c.copyFile(s)
 	} else {
-		n, path, err = c.socket.sendFiles(o.shortRun())
+		n, path, err = c.socket.sendFiles(o.shortRun(c.now))
 		switch {
 		case err == nil:
 		case errors.Is(err, errors.ErrUnsupported):
@@ -78,8 +81,7 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 		}
 	}
 	c.usage.bytes[path] += int64(n)
-	c.usage.segmentPath = path
-	o.advance(n)
+	c.usage.blocks[path] += o.advance(n)
 	return n, err
 }
 
@@ -147,5 +149,6 @@ func (w *warming) deliver() {
 		c.out.release()
 		return
 	}
-	c.out.segments[c.out.next].warm = w.extent.Length
+	s := &c.out.segments[c.out.next]
+	s.warm, s.seenAt = w.extent.Length, c.now
 }

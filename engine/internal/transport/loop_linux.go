@@ -28,7 +28,7 @@ type loop struct {
 	ticker  *time.Timer
 	done    chan struct{}
 	spare   []*plain
-	pipe pipe
+	pipe    pipe
 
 	// Other goroutines leave mail, and signal an eventfd that the poller watches like
 	// any socket. The poller's own task queue will not do: it is run until it is empty,
@@ -229,5 +229,8 @@ func (l *loop) finish(p *plain, outcome outcome) {
 		delete(l.sockets, p.FD)
 		_ = l.poller.Delete(p.FD) // a child process may share the socket for a moment
 		p.conn.close()
+		if len(l.sockets) == 0 {
+			l.pipe.close()
+		}
 	}
 }

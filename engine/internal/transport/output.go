@@ -2,6 +2,7 @@ package transport
 
 import (
 	"crypto/cipher"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
@@ -20,6 +21,14 @@ const (
 	shortExtent      = 128 << 10
 	// warmBytes is how much of a file's extent is checked, or read ahead, at a time.
 	warmBytes = shuffle.PieceSize
+	// residentFor is how long queued bytes are taken to stay in memory. If a slow peer
+	// keeps them waiting for longer, they are checked again before they are sent.
+	residentFor = 250 * time.Millisecond
+	// minFileCost is the least that an extent of a file counts toward the queue's limit.
+	// Each holds its file open, so this bounds a connection's descriptors.
+	minFileCost = groupGatherLimit
+	// maxIdleSegments is the longest list of segments that an empty queue keeps.
+	maxIdleSegments = 256
 )
 
 // An output is the queue of answers that wait to be written.
@@ -28,7 +37,7 @@ type output struct {
 	bytes    []byte    // the used start of buf
 	segments []segment // in the order of sending
 	next     int       // the first segment not yet sent
-	inFiles  int64     // bytes that were queued as extents of files
+	inFiles  int64     // what the extents of files count toward limit
 	limit    int
 
 	group      Group // whose header is still to come, if any
@@ -44,9 +53,14 @@ type output struct {
 type segment struct {
 	file *outputs.File
 	shuffle.Extent
-	warm   int64 // how much of a file's extent is known to be in memory
-	sealed bool  // the bytes are encrypted already, or must not be
+	warm   int64         // how much of a file's extent is known to be in memory
+	seenAt time.Duration // when those bytes were seen there
+	blocks int32         // that end in a file's extent; they are counted when it has been sent
+	sealed bool          // the bytes are encrypted already, or must not be
 }
+
+// stale reports whether a file's extent has waited so long that it may have been evicted.
+func (s *segment) stale(now time.Duration) bool { return now-s.seenAt > residentFor }
 
 // A Group is a run of answers that share one header, which is known only once the
 // run has ended.
@@ -98,10 +112,10 @@ func (o *output) commit(n int) {
 func (o *output) addBytes(b []byte) { o.commit(copy(o.space(len(b)), b)) }
 
 // addFile queues an extent whose first warmBytes are in memory.
-func (o *output) addFile(f *outputs.File, e shuffle.Extent) {
+func (o *output) addFile(f *outputs.File, e shuffle.Extent, blocks int, now time.Duration) {
 	f.Retain()
-	o.segments = append(o.segments, segment{file: f, Extent: e, warm: min(e.Length, warmBytes)})
-	o.inFiles += e.Length
+	o.segments = append(o.segments, segment{file: f, Extent: e, warm: min(e.Length, warmBytes), seenAt: now, blocks: int32(blocks)})
+	o.inFiles += max(e.Length, minFileCost)
 }
 
 // BeginGroup puts one header before the answers that the Sender queues from now on.
@@ -140,17 +154,22 @@ func (o *output) endsInFile() bool { return !o.empty() && o.segments[len(o.segme
 func (o *output) beginsGroup() bool { return o.group != nil && o.groupIndex == len(o.segments)-1 }
 
 // shortRun returns the next segment, which is of a file. If it is short, the short
-// ones that follow it come too.
-func (o *output) shortRun() []segment {
+// ones that follow it come too, as far as they are known to be in memory.
+func (o *output) shortRun(now time.Duration) []segment {
 	end := o.next
-	for end < len(o.segments) && o.segments[end].file != nil && o.segments[end].Length <= shortExtent {
+	for end < len(o.segments) {
+		s := &o.segments[end]
+		if s.file == nil || s.Length > shortExtent || s.stale(now) {
+			break
+		}
 		end++
 	}
 	return o.segments[o.next:max(end, o.next+1)]
 }
 
-// advance removes n bytes that have been sent.
-func (o *output) advance(n int) {
+// advance removes n bytes that have been sent, and returns how many blocks of files
+// ended in them.
+func (o *output) advance(n int) (blocks int64) {
 	for left := int64(n); left > 0; {
 		s := &o.segments[o.next]
 		sent := min(left, s.Length)
@@ -159,14 +178,16 @@ func (o *output) advance(n int) {
 		s.warm -= sent
 		left -= sent
 		if s.Length > 0 {
-			return
+			break
 		}
 		if s.file != nil {
 			s.file.Release()
 			s.file = nil
+			blocks += int64(s.blocks)
 		}
 		o.next++
 	}
+	return blocks
 }
 
 // encrypt passes all that is queued from now on through a cipher.
@@ -215,4 +236,7 @@ func (o *output) release() {
 	bufpool.Put(o.chunk)
 	o.buf, o.bytes, o.chunk, o.copied, o.segments = nil, nil, nil, nil, o.segments[:0]
 	o.next, o.inFiles = 0, 0
+	if cap(o.segments) > maxIdleSegments {
+		o.segments = nil
+	}
 }

@@ -84,7 +84,7 @@ func (p *plain) write(buffers [][]byte, more bool) (int, error) {
 
 func (p *plain) sendFiles(run []segment) (n int, path Path, err error) {
 	if !p.writable {
-		return 0, p.conn.usage.segmentPath, errWouldBlock
+		return 0, PathSendfile, errWouldBlock
 	}
 	err = errors.ErrUnsupported
 	if len(run) > 1 {

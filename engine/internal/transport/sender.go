@@ -14,7 +14,7 @@ type Handler[R any] interface {
 	// Opener returns what reads the output from its disk. It must keep no reference to r.
 	Opener(r *R) outputs.Opener
 	// Locate returns the bytes to send. It may note things in r, and may be
-	// called more than once.
+	// called more than once. If Header will not look at t, it should release t.
 	Locate(r *R, t *outputs.Table) (shuffle.Extent, error)
 	// Header appends what goes just before the bytes. It may begin a Group instead.
 	// If the bytes then turn out not to be in memory, the header is discarded.
@@ -81,6 +81,7 @@ func (s *Sender[R]) SendChecked(want *outputs.Want, r R, check Check[R]) {
 
 // sendNow answers r if that takes no wait for a disk.
 func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
+	defer s.table.Release()
 	f := s.conn.server.Cache.Get(want, s.conn.now, &s.table)
 	if f == nil {
 		return false
@@ -102,33 +103,35 @@ func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.
 	if cap(header) <= smallRead {
 		s.header = header
 	}
-	gather := c.gathers(f, e)
-	if !gather && !mayWait && !f.Resident(shuffle.Extent{Offset: e.Offset, Length: min(e.Length, warmBytes)}, c.now) {
-		return false
-	}
-	if gather {
-		answer := c.out.space(len(header) + int(e.Length))
-		body := answer[copy(answer, header):]
-		if !mayWait && !f.ReadNearby(body, e.Offset) {
+	if !c.gathers(f, e) {
+		if !mayWait && !f.Resident(shuffle.Extent{Offset: e.Offset, Length: min(e.Length, warmBytes)}, c.now) {
 			return false
 		}
-		if mayWait {
-			if err := f.ReadFull(body, e.Offset); err != nil {
-				s.handler.Fail(r, err)
-				return true
-			}
-		}
-		c.out.commit(len(answer))
-		if c.copying {
-			c.usage.bytes[PathCopy] += e.Length
-		} else {
-			c.usage.bytes[PathGather] += e.Length
-		}
-	} else {
+		blocks := s.handler.Queued(r)
 		c.out.addBytes(header)
-		c.out.addFile(f, e)
+		c.out.addFile(f, e, blocks, c.now)
+		c.usage.answered(c, want.Key.Owner, blocks, e.Length)
+		return true
 	}
-	c.usage.answered(c, want.Key.Owner, s.handler.Queued(r), e.Length, gather)
+
+	answer := c.out.space(len(header) + int(e.Length))
+	body := answer[copy(answer, header):]
+	if mayWait {
+		if err := f.ReadFull(body, e.Offset); err != nil {
+			s.handler.Fail(r, err)
+			return true
+		}
+	} else if !f.ReadNearby(body, e.Offset) {
+		return false
+	}
+	c.out.commit(len(answer))
+	blocks, path := s.handler.Queued(r), PathGather
+	if c.copying {
+		path = PathCopy
+	}
+	c.usage.blocks[path] += int64(blocks)
+	c.usage.bytes[path] += e.Length
+	c.usage.answered(c, want.Key.Owner, blocks, e.Length)
 	return true
 }
 
@@ -140,7 +143,11 @@ func (c *Conn) gathers(f *outputs.File, e shuffle.Extent) bool {
 		return e.Length <= int64(o.limit)/2
 	case e.Length == 0:
 		return true
-	case e.Length > gatherLimit || o.group != nil && o.endsInFile():
+	case e.Length > gatherLimit:
+		return false
+	case o.group == nil || !f.Kept():
+		return true // a copy lets a file that is past the limit on open files close at once
+	case o.endsInFile():
 		return false
 	case o.beginsGroup() && e.Length > groupGatherLimit:
 		// Where each block must first be probed, reading it costs no more.
