@@ -47,11 +47,11 @@ type session struct {
 	fetch   *fetching
 }
 
-func (s *session) Busy() bool { return !s.asked }
-func (s *session) Close()     {}
+func (s *session) MidTransfer() bool { return !s.asked }
+func (s *session) Close()            {}
 
 func (s *session) Consume(in []byte) (used, need int, err error) {
-	for err == nil && need == 0 && s.conn.Room() {
+	for err == nil && need == 0 && s.conn.CanAnswer() {
 		var n int
 		if s.fetch != nil && s.fetch.left > 0 {
 			n = s.fetch.consume(in[used:])

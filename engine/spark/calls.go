@@ -101,7 +101,8 @@ func (s *session) localDirs(id int64, body []byte) error {
 		for _, dir := range dirs {
 			size += len(dir)
 		}
-		if reply.Dirs = append(reply.Dirs, dirs); size > maxDirsReply {
+		reply.Dirs = append(reply.Dirs, dirs)
+		if size > maxDirsReply {
 			return shuffle.ErrLimit.Errorf("the directories of %d executors take over %d bytes", len(reply.Executors), maxDirsReply)
 		}
 	}

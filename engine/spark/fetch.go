@@ -72,7 +72,8 @@ func (s *session) send(id int64, index int32, byName bool) (postponed bool) {
 		s.fail(c.failure(), shuffle.ErrInvalid.Errorf("Received out-of-order chunk index %d (expected %d)", index, st.next))
 		return false
 	}
-	if st.take(&c); st.next == st.handle.Chunks {
+	st.take(&c)
+	if st.next == st.handle.Chunks {
 		s.closeStream(st)
 	}
 	if s.sender == nil {

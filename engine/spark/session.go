@@ -22,12 +22,12 @@ type session struct {
 	scratch []byte // for short answers
 }
 
-func (s *session) Busy() bool { return !s.asked || len(s.streams) > 0 || s.skip > 0 }
+func (s *session) MidTransfer() bool { return !s.asked || len(s.streams) > 0 || s.skip > 0 }
 
 func (s *session) Close() { s.streamBytes.Add(-s.held) }
 
 func (s *session) Consume(in []byte) (used, need int, err error) {
-	for err == nil && need == 0 && s.conn.Room() {
+	for err == nil && need == 0 && s.conn.CanAnswer() {
 		var n int
 		switch rest := in[used:]; {
 		case len(rest) == 0:
@@ -38,7 +38,8 @@ func (s *session) Consume(in []byte) (used, need int, err error) {
 		case s.keys != nil:
 			need, err = s.startCipher(rest)
 		default:
-			if n, need, err = s.frame(rest); n == 0 && need == 0 {
+			n, need, err = s.frame(rest)
+			if n == 0 && need == 0 {
 				return used, 0, err
 			}
 		}
@@ -51,7 +52,8 @@ func (s *session) Consume(in []byte) (used, need int, err error) {
 // the frame waits for an earlier answer.
 func (s *session) frame(in []byte) (used, need int, err error) {
 	var h wire.Header
-	switch used, err = h.Parse(in); {
+	used, err = h.Parse(in)
+	switch {
 	case err != nil:
 		return 0, 0, err
 	case used == 0:
@@ -148,7 +150,8 @@ func (s *session) fail(h wire.Header, err error) {
 
 func (s *session) reply(id int64, m wire.Message) {
 	s.scratch = wire.AppendRPC(s.scratch[:0], wire.RPCResponse, id, m)
-	if s.conn.Write(s.scratch); cap(s.scratch) > 256 {
+	s.conn.Write(s.scratch)
+	if cap(s.scratch) > 256 {
 		s.scratch = nil
 	}
 }

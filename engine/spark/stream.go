@@ -110,7 +110,8 @@ func (st *stream) decode(body []byte) error {
 
 func (s *session) openStream(id int64, body []byte) (err error) {
 	st := newStream(len(body))
-	if err = st.decode(body); err == nil {
+	err = st.decode(body)
+	if err == nil {
 		st.executor, err = s.executor(st.App, st.Executor)
 	}
 	if err != nil {

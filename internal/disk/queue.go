@@ -32,16 +32,16 @@ type Job struct {
 }
 
 // Submit has a worker call run. It fails with ErrBusy if the disk's queue is full,
-// or if every worker has been held for longer than patience with no job finished.
-func (q *Queue) Submit(run func(), patience time.Duration) (*Job, error) {
+// or if every worker has been held for longer than timeout with no job finished.
+func (q *Queue) Submit(run func(), timeout time.Duration) (*Job, error) {
 	d, now := q.device, time.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.queued >= maxQueued {
 		return nil, shuffle.ErrBusy.Errorf("disk %q is at its limit of %d queued operations", d.name, maxQueued)
 	}
-	if d.workers == d.maxWorkers && now.Sub(later(d.progressAt, d.spawnedAt)) > patience {
-		return nil, d.stuckError(patience)
+	if d.workers == d.maxWorkers && now.Sub(later(d.progressAt, d.spawnedAt)) > timeout {
+		return nil, d.stuckError(timeout)
 	}
 	j := &Job{queue: q, run: run, submittedAt: now}
 	q.group.Add(1)
@@ -51,9 +51,9 @@ func (q *Queue) Submit(run func(), patience time.Duration) (*Job, error) {
 
 // Do runs op on a worker and waits for it. The end of ctx cancels op only if it has
 // not started, so op never outlives the call.
-func (q *Queue) Do(ctx context.Context, op func() error, patience time.Duration) error {
+func (q *Queue) Do(ctx context.Context, op func() error, timeout time.Duration) error {
 	result := make(chan error, 1)
-	j, err := q.Submit(func() { result <- op() }, patience)
+	j, err := q.Submit(func() { result <- op() }, timeout)
 	if err != nil {
 		return err
 	}
@@ -100,20 +100,20 @@ func (j *Job) Cancel() bool {
 }
 
 // Stuck returns ErrBusy if the job should be given up: while it waited, its disk
-// finished nothing for longer than patience, or it finished a job that started that
+// finished nothing for longer than timeout, or it finished a job that started that
 // much later than this one. A long queue alone never makes a job stuck.
-func (j *Job) Stuck(patience time.Duration) error {
+func (j *Job) Stuck(timeout time.Duration) error {
 	d := j.queue.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	idle := time.Since(later(d.progressAt, j.submittedAt)) > patience
-	overtaken := !j.startedAt.IsZero() && d.latestStart.Sub(j.startedAt) > patience
+	idle := time.Since(later(d.progressAt, j.submittedAt)) > timeout
+	overtaken := !j.startedAt.IsZero() && d.latestStart.Sub(j.startedAt) > timeout
 	if !j.done && (idle || overtaken) {
-		return d.stuckError(patience)
+		return d.stuckError(timeout)
 	}
 	return nil
 }
 
-func (d *device) stuckError(patience time.Duration) error {
-	return shuffle.ErrBusy.Errorf("disk %q has not answered for %v", d.name, patience)
+func (d *device) stuckError(timeout time.Duration) error {
+	return shuffle.ErrBusy.Errorf("disk %q has not answered for %v", d.name, timeout)
 }

@@ -5,6 +5,9 @@
 //   - the open files are kept for a few seconds at most, because others delete these
 //     files and a descriptor would keep their disk space;
 //   - the page cache is the kernel's, and is only asked what it holds, and filled.
+//
+// Elsewhere in this package, a page is a part of an index, a chunk is an aligned part
+// of a data file, and resident bytes are those in the page cache.
 package outputs
 
 import (
@@ -32,16 +35,16 @@ type Cache struct {
 	neighbourBytes atomic.Int64 // in the neighbour buffers of all files
 	loads, reopens atomic.Int64
 
-	born    time.Time
-	stop    chan struct{}
-	closing sync.Once
-	wg      sync.WaitGroup // goroutines that expire entries and close files
+	createdAt time.Time
+	stop      chan struct{}
+	closing   sync.Once
+	wg        sync.WaitGroup // goroutines that expire entries and close files
 }
 
 // New returns a cache of maxBytes of indexes and maxFiles descriptors. Zero
 // means DefaultBytes, and half of the process's limit.
 func New(maxBytes int64, maxFiles int) *Cache {
-	c := &Cache{born: time.Now(), stop: make(chan struct{})}
+	c := &Cache{createdAt: time.Now(), stop: make(chan struct{})}
 	c.files.limit, c.files.closers = cmp.Or(maxFiles, DescriptorLimit()/2), &c.wg
 	c.indexes.limit, c.indexes.onDrop = cmp.Or(maxBytes, DefaultBytes), c.files.forget
 	c.indexes.entries = map[Key]*entry{}
@@ -51,7 +54,7 @@ func New(maxBytes int64, maxFiles int) *Cache {
 }
 
 // Now returns the time on the cache's clock.
-func (c *Cache) Now() time.Duration { return time.Since(c.born) }
+func (c *Cache) Now() time.Duration { return time.Since(c.createdAt) }
 
 // Get returns the output's file and fills in table, if that takes no wait for a
 // disk. Otherwise it returns nil. The caller releases the file.
@@ -77,7 +80,7 @@ func (c *Cache) fileOf(e *entry, want *Want, now time.Duration, mayWait bool) *F
 		if !want.Fresh && now-time.Duration(f.checkedAt.Load()) < recheckAfter {
 			return f
 		}
-		if f.present(e.path, e.id) {
+		if f.unchanged(e.path, e.id) {
 			f.checkedAt.Store(int64(now))
 			return f
 		}
@@ -93,7 +96,7 @@ func (c *Cache) fileOf(e *entry, want *Want, now time.Duration, mayWait bool) *F
 	}
 	c.reopens.Add(1)
 	f := c.newFile(e, h, now)
-	if c.files.hasRoom() {
+	if c.files.belowLimit() {
 		h.disableReadAhead()
 		c.files.keep(f)
 	}
@@ -125,15 +128,15 @@ func (c *Cache) ForgetScope(scope shuffle.Scope) {
 	})
 }
 
-// Shed gives back every descriptor that is not in use, when they run short.
-func (c *Cache) Shed() { c.files.closeIf(func(*File) bool { return true }) }
+// CloseIdleFiles gives back every descriptor that is not in use, when they run short.
+func (c *Cache) CloseIdleFiles() { c.files.closeIf(func(*File) bool { return true }) }
 
 const (
-	fileLife  = 4 * time.Second
-	indexIdle = time.Minute
-	// indexLife sends even a busy output back to its resolver now and then, which
+	maxFileAge = 4 * time.Second
+	indexIdle  = time.Minute
+	// maxIndexAge sends even a busy output back to its resolver now and then, which
 	// is how a store's retention learns that the app is still read.
-	indexLife = 9 * time.Minute
+	maxIndexAge = 9 * time.Minute
 )
 
 // expire closes old descriptors, and drops idle and old indexes.
@@ -148,7 +151,7 @@ func (c *Cache) expire() {
 		}
 		now := c.Now()
 		c.misses.tick()
-		c.files.closeIf(func(f *File) bool { return now-f.openedAt >= fileLife })
+		c.files.closeIf(func(f *File) bool { return now-f.openedAt >= maxFileAge })
 		if now-sweptAt >= indexIdle {
 			sweptAt = now
 			c.sweep(now)
@@ -160,7 +163,7 @@ func (c *Cache) sweep(now time.Duration) {
 	c.indexes.dropIf(func(e *entry) bool {
 		e.chunks.clear() // the kernel may have evicted them by now
 		wasUsed := e.used.Swap(false)
-		return !wasUsed || now-e.loadedAt >= indexLife
+		return !wasUsed || now-e.loadedAt >= maxIndexAge
 	})
 }
 

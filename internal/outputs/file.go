@@ -34,7 +34,8 @@ func (c *Cache) newFile(e *entry, h handle, now time.Duration) *File {
 
 func (f *File) tryRetain() bool {
 	for n := f.refs.Load(); n > 0; n = f.refs.Load() {
-		if f.refs.CompareAndSwap(n, n+1) {
+		retained := f.refs.CompareAndSwap(n, n+1)
+		if retained {
 			return true
 		}
 	}
@@ -48,19 +49,20 @@ func (f *File) Retain() { f.refs.Add(1) }
 func (f *File) Release() { f.release(false) }
 
 func (f *File) release(mayWait bool) {
-	if f.refs.Add(-1) > 0 {
+	refs := f.refs.Add(-1)
+	if refs > 0 {
 		return
 	}
 	// Closing waits only if the file was deleted, or is on a network.
 	justOpened := f.element == nil && f.cache.Now()-f.openedAt < recheckAfter
 	if mayWait || justOpened && !f.Blocking() {
-		f.finish()
+		f.destroy()
 	} else {
-		f.cache.wg.Go(f.finish)
+		f.cache.wg.Go(f.destroy)
 	}
 }
 
-func (f *File) finish() {
+func (f *File) destroy() {
 	f.close()
 	f.dropNeighbours()
 	f.cache.files.open.Add(-1)

@@ -13,8 +13,8 @@ import (
 // which would cost more than the open.
 type handle struct {
 	fd    int
-	owner *os.File
-	raw   bool
+	owner *os.File // that closes fd, if the resolver opened it
+	raw   bool     // fd has no owner, and must be closed directly
 }
 
 // An identity tells a file from a later one at the same path.
@@ -54,7 +54,7 @@ func reopen(path string, want identity, mayWait bool) (handle, bool) {
 		return handle{}, false
 	}
 	h := handle{fd: fd, raw: true}
-	if !h.present(path, want) {
+	if !h.unchanged(path, want) {
 		h.close()
 		return handle{}, false
 	}
@@ -74,7 +74,8 @@ func openCached(path string, flags uint64) (int, error) {
 	return int(fd), nil
 }
 
-func (h handle) present(_ string, want identity) bool {
+// unchanged reports whether the file is still the one identified, and is not deleted.
+func (h handle) unchanged(_ string, want identity) bool {
 	id, linked, err := identify(h.fd)
 	return err == nil && linked && id == want
 }

@@ -21,7 +21,7 @@ func adopt(file *os.File) (handle, identity, int64, error) {
 // reopen leaves it to the resolver, which knows what paths are safe.
 func reopen(string, identity, bool) (handle, bool) { return handle{}, false }
 
-func (h handle) present(path string, want identity) bool {
+func (h handle) unchanged(path string, want identity) bool {
 	info, err := os.Stat(path)
 	return err == nil && os.SameFile(info, want.info) && info.Size() == want.info.Size() && info.ModTime().Equal(want.info.ModTime())
 }

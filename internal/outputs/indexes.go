@@ -43,7 +43,8 @@ func (c *indexCache) add(e *entry) {
 	if old := c.entries[e.key]; old != nil {
 		c.dropLocked(old)
 	}
-	if !c.evictForLocked(e.cost()) {
+	fits := c.evictForLocked(e.cost())
+	if !fits {
 		return
 	}
 	c.bytes += e.cost()
@@ -59,7 +60,7 @@ func (c *indexCache) add(e *entry) {
 	}
 }
 
-// addPage caches page n of an entry, and reports whether there was room. A page
+// addPage caches page n of an entry, and reports whether it fitted. A page
 // that nobody has asked for yet evicts nothing.
 func (c *indexCache) addPage(e *entry, n int, pg *page, wanted bool) bool {
 	c.mu.Lock()
@@ -85,7 +86,7 @@ func (c *indexCache) addPage(e *entry, n int, pg *page, wanted bool) bool {
 	return true
 }
 
-// evictForLocked makes room for n bytes, unless they exceed the limit.
+// evictForLocked evicts until n more bytes fit, unless they exceed the limit.
 func (c *indexCache) evictForLocked(n int64) bool {
 	if n > c.limit {
 		return false
@@ -93,7 +94,8 @@ func (c *indexCache) evictForLocked(n int64) bool {
 	for c.bytes+n > c.limit {
 		if c.pageBytes > c.limit/4 {
 			oldest := c.pages.Front().Value.(*page)
-			if wasUsed := oldest.used.Swap(false); wasUsed {
+			wasUsed := oldest.used.Swap(false)
+			if wasUsed {
 				c.pages.MoveToBack(oldest.element)
 			} else {
 				c.dropPageLocked(oldest)
@@ -101,7 +103,8 @@ func (c *indexCache) evictForLocked(n int64) bool {
 			continue
 		}
 		oldest := c.order.Front().Value.(*entry)
-		if wasUsed := oldest.used.Swap(false); wasUsed {
+		wasUsed := oldest.used.Swap(false)
+		if wasUsed {
 			c.order.MoveToBack(oldest.element)
 		} else {
 			c.dropLocked(oldest)

@@ -19,7 +19,8 @@ func (c *Cache) Load(ctx context.Context, want *Want, opener Opener, table *Tabl
 	}
 	mine := &load{done: make(chan struct{})}
 	defer close(mine.done)
-	if other := c.loading.begin(want.Key, mine); other != nil {
+	other := c.loading.begin(want.Key, mine)
+	if other != nil {
 		select {
 		case <-other.done:
 		case <-ctx.Done():
@@ -42,7 +43,7 @@ func (c *Cache) Load(ctx context.Context, want *Want, opener Opener, table *Tabl
 	})
 	switch {
 	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM):
-		c.Shed()
+		c.CloseIdleFiles()
 		return nil, shuffle.ErrBusy.Errorf("%v", err)
 	case err != nil:
 		return nil, err
@@ -118,12 +119,13 @@ func (c *Cache) addPages(e *entry, part *shuffle.Index, first int, table *Table)
 	}
 }
 
-// addSparePages caches the other pages of a whole index while there is free room,
+// addSparePages caches the other pages of a whole index while they fit,
 // beginning with those that follow the table's.
 func (c *Cache) addSparePages(e *entry, index *shuffle.Index, table *Table) {
 	for i := len(table.pages); i < len(e.pages); i++ {
 		n := (table.firstPage + i) % len(e.pages)
-		if !c.indexes.addPage(e, n, newPage(e.slice(index, 0, n)), false) {
+		added := c.indexes.addPage(e, n, newPage(e.slice(index, 0, n)), false)
+		if !added {
 			return
 		}
 	}

@@ -80,7 +80,8 @@ func (f *File) neighbourSize() int {
 func (f *File) fillNeighbours(start int64, size int) {
 	b := &f.neighbours
 	if b.buf == nil {
-		if f.cache.neighbourBytes.Add(int64(size)) > neighbourMemory {
+		total := f.cache.neighbourBytes.Add(int64(size))
+		if total > neighbourMemory {
 			f.cache.neighbourBytes.Add(-int64(size))
 			return
 		}

@@ -17,15 +17,15 @@ type openFiles struct {
 	files list.List // of the kept *File, each with a reference of its own
 }
 
-func (o *openFiles) hasRoom() bool { return o.kept.Load() < int64(o.limit) }
+func (o *openFiles) belowLimit() bool { return o.kept.Load() < int64(o.limit) }
 
-// keep holds f open if there is room. A file for which there is none closes after
+// keep holds f open if the limit allows. A file past the limit closes after
 // use: evicting another for it would leave a working set larger than the limit with
 // no hits at all.
 func (o *openFiles) keep(f *File) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if e := f.entry; e.cached.Load() && o.hasRoom() && e.file.Load() == nil {
+	if e := f.entry; e.cached.Load() && o.belowLimit() && e.file.Load() == nil {
 		f.Retain()
 		f.element = o.files.PushBack(f)
 		o.kept.Add(1)

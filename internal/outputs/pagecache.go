@@ -42,7 +42,7 @@ func (f *File) likelyResident(e shuffle.Extent) bool {
 	case accessNoWait:
 		return !f.entry.chunks.cold.Load() || f.entry.chunks.has(e)
 	case accessCachestat:
-		if !f.cache.misses.any() || f.cached(e) {
+		if !f.cache.misses.any() || f.inPageCache(e) {
 			return true
 		}
 		f.cache.misses.note()
@@ -110,7 +110,7 @@ func (f *File) KnownResident(e shuffle.Extent, now time.Duration) bool {
 	if slot.Load() == stamp {
 		return true
 	}
-	if !f.cached(shuffle.Extent{Offset: n * chunkSize, Length: min(chunkSize, f.entry.size-n*chunkSize)}) {
+	if !f.inPageCache(shuffle.Extent{Offset: n * chunkSize, Length: min(chunkSize, f.entry.size-n*chunkSize)}) {
 		return false
 	}
 	slot.Store(stamp)

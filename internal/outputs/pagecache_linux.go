@@ -59,9 +59,9 @@ func (h handle) readNow(p []byte, offset int64, how access) int {
 // start within a read on an event loop.
 func (h handle) disableReadAhead() { _ = unix.Fadvise(h.fd, 0, 0, unix.FADV_RANDOM) }
 
-// cached reports whether every page of an extent within the file is in memory or
+// inPageCache reports whether every page of an extent within the file is in memory or
 // on its way there.
-func (h handle) cached(e shuffle.Extent) bool {
+func (h handle) inPageCache(e shuffle.Extent) bool {
 	var stat unix.Cachestat_t
 	if unix.Cachestat(uint(h.fd), &unix.CachestatRange{Off: uint64(e.Offset), Len: uint64(e.Length)}, &stat, 0) != nil {
 		return true // the read that follows will tell

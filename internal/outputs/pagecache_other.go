@@ -12,7 +12,7 @@ import (
 func (h handle) probeAccess() access               { return accessBlocking }
 func (h handle) readNow([]byte, int64, access) int { return 0 }
 func (h handle) disableReadAhead()                 {}
-func (h handle) cached(shuffle.Extent) bool        { return false }
+func (h handle) inPageCache(shuffle.Extent) bool   { return false }
 func (h handle) advise(shuffle.Extent)             {}
 
 func (h handle) readThrough(e shuffle.Extent) error {

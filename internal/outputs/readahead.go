@@ -28,7 +28,7 @@ func (f *File) Warm(e shuffle.Extent, queue *disk.Queue) error {
 	switch {
 	case e.Length == 0 || how == accessMemory:
 		return nil
-	case how == accessCachestat && f.cached(e):
+	case how == accessCachestat && f.inPageCache(e):
 		return f.Failure(f.awaitPages(e))
 	case how != accessCachestat && chunks.has(e):
 		if e.Length > awaitStride {
@@ -39,32 +39,33 @@ func (f *File) Warm(e shuffle.Extent, queue *disk.Queue) error {
 		f.cache.misses.note() // before any page is on its way
 	}
 
-	wide := f.widen(e, chunkSize)
-	far := wide
-	if !queue.Shared() && f.followsReadChunk(wide) { // long reads would keep other apps waiting
-		far = f.widen(e, longRead)
+	// The worker waits for the bytes of needed, and only asks for those of ahead.
+	needed := f.widen(e, chunkSize)
+	ahead := needed
+	if !queue.Shared() && f.followsReadChunk(needed) { // long reads would keep other apps waiting
+		ahead = f.widen(e, longRead)
 	}
 	if how != accessCachestat { // which must know what it has read, since it cannot ask later
-		wide = far
+		needed = ahead
 	}
 	queue.Start(func() {
 		// Of this the kernel reads what fits in one request, so it costs no further one.
-		f.advise(far)
-		f.Prefetch(wide)
+		f.advise(ahead)
+		f.Prefetch(needed)
 	})
 	var last [1]byte
-	wasCold := how != accessNoWait || f.handle.readNow(last[:], wide.Offset+wide.Length-1, how) == 0
+	wasCold := how != accessNoWait || f.handle.readNow(last[:], needed.Offset+needed.Length-1, how) == 0
 	var err error
-	if wasCold && (how != accessCachestat || !f.cached(wide)) {
-		err = f.readThrough(wide) // whatever the kernel has ignored of the advice
+	if wasCold && (how != accessCachestat || !f.inPageCache(needed)) {
+		err = f.readThrough(needed) // whatever the kernel has ignored of the advice
 	} else {
-		err = f.awaitPages(wide)
+		err = f.awaitPages(needed)
 	}
 	if err != nil {
 		return f.Failure(f.readThrough(e)) // a fault in a neighbour must not fail this block
 	}
 	if how != accessCachestat {
-		chunks.add(wide, f.entry.size)
+		chunks.add(needed, f.entry.size)
 		chunks.cold.Store(wasCold)
 	}
 	return nil
@@ -83,7 +84,7 @@ func (f *File) followsReadChunk(e shuffle.Extent) bool {
 	case e.Offset == 0:
 		return false
 	case f.entry.access == accessCachestat:
-		return f.cached(before)
+		return f.inPageCache(before)
 	}
 	return f.entry.chunks.has(before)
 }

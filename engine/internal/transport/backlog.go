@@ -12,10 +12,10 @@ import (
 const (
 	// maxActive bounds one connection's requests with one disk's workers, each of
 	// which may hold a descriptor and have had its bytes read.
-	maxActive     = 64
-	crowdedActive = 4
-	maxPending    = 4096 // requests of one connection that wait for disks
-	pendingCost   = 384  // the memory that one of those takes
+	maxActive       = 64
+	lowMemoryActive = 4
+	maxPending      = 4096 // requests of one connection that wait for disks
+	pendingCost     = 384  // the memory that one of those takes
 	// maxWarmings is how often a request's bytes are read by a worker, and found
 	// evicted again, before the connection reads them itself.
 	maxWarmings = 3
@@ -23,11 +23,11 @@ const (
 
 // A backlog holds the requests of one connection that wait for disks.
 type backlog[R any] struct {
-	sender   *Sender[R]
-	patience time.Duration
-	disks    []*diskBacklog[R]
-	ready    []*diskRead[R] // back from workers, or given up on
-	count    int
+	sender  *Sender[R]
+	timeout time.Duration
+	disks   []*diskBacklog[R]
+	ready   []*diskRead[R] // back from workers, or given up on
+	count   int
 }
 
 // A diskBacklog is the part of a backlog that is for one disk and one app.
@@ -52,11 +52,11 @@ type diskRead[R any] struct {
 	ready    bool  // it is in backlog.ready
 	failure  error // why it was given up; whatever its worker finds is then discarded
 
-	loaded loaded[R] // the worker's until it is delivered
+	result readResult[R] // the worker's until it is delivered
 }
 
-// loaded is what a worker has found for a request.
-type loaded[R any] struct {
+// A readResult is what a worker has found for a request.
+type readResult[R any] struct {
 	request R // a copy, in which Locate may note things
 	file    *outputs.File
 	table   outputs.Table
@@ -66,13 +66,13 @@ type loaded[R any] struct {
 
 func (b *backlog[R]) pending() int { return b.count }
 
-func (b *backlog[R]) room() bool {
-	return b.count < maxPending && (b.count < 4*crowdedActive || !b.sender.conn.Crowded())
+func (b *backlog[R]) full() bool {
+	return b.count >= maxPending || b.count >= 4*lowMemoryActive && b.sender.conn.server.lowOnMemory()
 }
 
 func (b *backlog[R]) activeLimit() int {
-	if b.sender.conn.Crowded() {
-		return crowdedActive
+	if b.sender.conn.server.lowOnMemory() {
+		return lowMemoryActive
 	}
 	return maxActive
 }
@@ -104,7 +104,7 @@ func (b *backlog[R]) partFor(name, app string) *diskBacklog[R] {
 			return part
 		}
 	}
-	part := &diskBacklog[R]{disk: name, app: app, queue: b.sender.conn.server.queue(name, app)}
+	part := &diskBacklog[R]{disk: name, app: app, queue: b.sender.conn.server.diskQueue(name, app)}
 	b.disks = append(b.disks, part)
 	return part
 }
@@ -113,7 +113,7 @@ func (b *backlog[R]) partFor(name, app string) *diskBacklog[R] {
 func (b *backlog[R]) submit(r *diskRead[R]) {
 	r.ready = false
 	r.warmings++
-	job, err := r.part.queue.Submit(r.load, b.patience)
+	job, err := r.part.queue.Submit(r.load, b.timeout)
 	if err != nil {
 		b.count--
 		b.sender.handler.Fail(&r.request, err)
@@ -125,9 +125,9 @@ func (b *backlog[R]) submit(r *diskRead[R]) {
 
 // load runs on a worker.
 func (r *diskRead[R]) load() {
-	c, l := r.backlog.sender.conn, &r.loaded
+	c, l := r.backlog.sender.conn, &r.result
 	l.request = r.request
-	l.file, l.err = c.server.Cache.Load(c.server.life, &r.want, r.opener, &l.table)
+	l.file, l.err = c.server.Cache.Load(c.server.untilClose, &r.want, r.opener, &l.table)
 	if l.err == nil {
 		l.extent, l.err = r.backlog.sender.handler.Locate(&l.request, &l.table)
 	}
@@ -141,9 +141,9 @@ func (r *diskRead[R]) load() {
 }
 
 func (r *diskRead[R]) discard() {
-	if r.loaded.file != nil {
-		r.loaded.file.Release()
-		r.loaded.file = nil
+	if r.result.file != nil {
+		r.result.file.Release()
+		r.result.file = nil
 	}
 }
 
@@ -160,13 +160,14 @@ func (r *diskRead[R]) deliver() {
 // whether it did any of that.
 func (b *backlog[R]) resume() (progressed bool) {
 	c := b.sender.conn
-	room := func() bool { return c.out.room() && c.state < stateClosing }
-	for ; len(b.ready) > 0 && room(); progressed = true {
+	canQueue := func() bool { return !c.out.full() && c.state < stateClosing }
+	for len(b.ready) > 0 && canQueue() {
+		progressed = true
 		r := b.ready[0]
 		b.ready[0], b.ready = nil, b.ready[1:]
 		i := slices.Index(r.part.active, r)
 		r.part.active = slices.Delete(r.part.active, i, i+1)
-		c.usage.oldest = min(c.usage.oldest, r.askedAt-c.readAt)
+		c.counters.oldest = min(c.counters.oldest, r.askedAt-c.readAt)
 		if b.answer(r) {
 			b.count--
 		} else {
@@ -174,7 +175,8 @@ func (b *backlog[R]) resume() (progressed bool) {
 		}
 	}
 	for _, part := range b.disks {
-		for ; len(part.waiting) > 0 && len(part.active) < b.activeLimit() && room(); progressed = true {
+		for len(part.waiting) > 0 && len(part.active) < b.activeLimit() && canQueue() {
+			progressed = true
 			r := part.waiting[0]
 			part.waiting[0], part.waiting = nil, part.waiting[1:]
 			// Another request's read may have brought its bytes while it waited.
@@ -198,12 +200,12 @@ func (b *backlog[R]) answer(r *diskRead[R]) bool {
 		return true
 	}
 	defer r.discard()
-	l := &r.loaded
+	l := &r.result
 	if l.err != nil {
 		b.sender.handler.Fail(&l.request, l.err)
 		return true
 	}
-	return b.sender.queue(&r.want, &l.request, l.file, &l.table, l.extent, l.file.Blocking() || r.warmings >= maxWarmings)
+	return b.sender.enqueue(&r.want, &l.request, l.file, &l.table, l.extent, l.file.Blocking() || r.warmings >= maxWarmings)
 }
 
 // expire gives up on the requests that are stuck, and reports whether there were any.
@@ -214,7 +216,7 @@ func (b *backlog[R]) expire() bool {
 			if r.ready {
 				continue
 			}
-			r.failure = r.job.Stuck(b.patience)
+			r.failure = r.job.Stuck(b.timeout)
 			if r.failure != nil {
 				r.job.Cancel()
 				r.ready = true

@@ -12,6 +12,7 @@ const (
 	MaxServerCalls = 16384
 )
 
+// A call is a request that runs on a goroutine of its own.
 type call struct {
 	conn   *Conn
 	held   int
@@ -28,15 +29,16 @@ func (c *Conn) Go(held int, work func(context.Context) ([]byte, error)) error {
 	if c.calls >= MaxCalls {
 		return shuffle.ErrBusy.Errorf("the connection is at its limit of %d calls at once", MaxCalls)
 	}
-	if c.callBytes > SmallMessage && c.Crowded() {
+	if c.callBytes > SmallMessage && c.server.lowOnMemory() {
 		return shuffle.ErrBusy.Errorf("the server is over its limit of %d queued bytes", s.MaxQueuedBytes)
 	}
-	if s.calls.Add(1) > MaxServerCalls && c.calls > 0 {
+	running := s.calls.Add(1)
+	if running > MaxServerCalls && c.calls > 0 {
 		s.calls.Add(-1)
 		return shuffle.ErrBusy.Errorf("the server is at its limit of %d calls at once", MaxServerCalls)
 	}
 	if c.callContext == nil {
-		c.callContext, c.endCalls = context.WithCancel(s.open)
+		c.callContext, c.endCalls = context.WithCancel(s.untilShutdown)
 	}
 	k, ctx := &call{conn: c, held: held + callCost}, c.callContext
 	c.calls++
@@ -50,11 +52,15 @@ func (c *Conn) Go(held int, work func(context.Context) ([]byte, error)) error {
 	return nil
 }
 
-// CheckAnswer returns ErrBusy if there is no room for a call's answer of n bytes.
-// In a crowded server, a connection's unsent answers get SmallMessage together.
+// CheckAnswer returns ErrBusy if there is no memory for a call's answer of n bytes.
+// When memory is low, a connection's unsent answers get SmallMessage together.
 // It may be called on any goroutine.
 func (c *Conn) CheckAnswer(n int) error {
-	if n > callCost && c.unsent.Add(int64(n)) > SmallMessage && c.Crowded() {
+	if n <= callCost {
+		return nil
+	}
+	unsent := c.unsent.Add(int64(n))
+	if unsent > SmallMessage && c.server.lowOnMemory() {
 		c.unsent.Add(-int64(n))
 		return shuffle.ErrBusy.Errorf("no room for an answer of %d bytes: over the limit of %d queued bytes", n, c.server.MaxQueuedBytes)
 	}

@@ -40,28 +40,29 @@ type Conn struct {
 	trusted bool
 	copying bool // the socket, or a cipher, needs file bytes in memory
 
-	in      input
-	out     output
-	backlog diskWaits // nil until the session makes a Sender
-	vectors [][]byte  // scratch space of writeMemory
-	usage   usage
+	in       input
+	out      output
+	backlog  anyBacklog // nil until the session makes a Sender
+	vectors  [][]byte   // scratch space of writeMemory
+	counters connCounters
 
 	calls, callBytes int
 	unsent           atomic.Int64 // bytes of calls' answers since the queue was last empty
 	callContext      context.Context
 	endCalls         context.CancelFunc
-	charged          int64 // its share of Counters.Queued
+	accounted        int64 // its share of Counters.Queued
 
-	now, born time.Duration
-	moved     time.Duration // when a byte last came or went
-	readAt    time.Duration
-	state     state
-	yielded   bool // its last turn ended with work left, which a full socket may never resume
+	now      time.Duration // on the cache's clock, as of this step of the turn
+	openedAt time.Duration
+	activeAt time.Duration // when a byte last came or went
+	readAt   time.Duration // when a byte last came
+	state    state
+	yielded  bool // its last turn ended with work left, which a full socket may never resume
 
 	posted   atomic.Bool // the inbox is not empty
 	mu       sync.Mutex
 	inbox    []event
-	received []event // the other half of the inbox
+	received []event // the events being delivered; it swaps its memory with inbox
 	closed   bool
 }
 
@@ -84,11 +85,11 @@ type event interface {
 
 func (s *Server) newConn(peer net.Addr) *Conn {
 	now := s.Cache.Now()
-	c := &Conn{server: s, now: now, born: now, moved: now}
+	c := &Conn{server: s, now: now, openedAt: now, activeAt: now}
 	if peer != nil {
 		c.peer = peer.String()
 	}
-	s.live.Add(1)
+	s.openConns.Add(1)
 	s.Connections.Add(1)
 	return c
 }
@@ -108,13 +109,9 @@ func (c *Conn) Refusal() error { return c.refusal }
 // its handshake, or has shown that it speaks a protocol that needs none.
 func (c *Conn) Trust() { c.trusted = true }
 
-// Crowded reports whether the server is short of memory, and will not take a
-// message longer than SmallMessage.
-func (c *Conn) Crowded() bool { return c.server.crowded() }
-
-// Room reports whether the session may handle another request.
-func (c *Conn) Room() bool {
-	return c.out.room() && c.state < stateClosing && !c.in.switched && (c.backlog == nil || c.backlog.room())
+// CanAnswer reports whether the session may handle another request.
+func (c *Conn) CanAnswer() bool {
+	return !c.out.full() && c.state < stateClosing && !c.in.cipherStarted && (c.backlog == nil || !c.backlog.full())
 }
 
 // Write queues a copy of b.
@@ -124,9 +121,10 @@ func (c *Conn) Write(b []byte) {
 }
 
 // Encrypt passes every byte after the current message, and after what was
-// written so far, through the streams. It is called from Consume, and ends Room.
+// written so far, through the streams. It is called from Consume, which must then
+// return: CanAnswer is false until it has.
 func (c *Conn) Encrypt(in, out cipher.Stream) {
-	c.in.cipher, c.in.switched = in, true
+	c.in.cipher, c.in.cipherStarted = in, true
 	c.out.encrypt(out)
 	c.copying = true
 }
@@ -183,13 +181,13 @@ func (c *Conn) close() {
 	}
 	if c.session != nil {
 		c.session.Close()
-		c.usage.protocol.Connections.Add(-1)
+		c.counters.protocol.Connections.Add(-1)
 	}
-	c.usage.flush(c)
+	c.counters.flush(c)
 	c.in.release()
 	c.out.release()
 	c.socket.close()
-	c.server.Queued.Add(-c.charged)
+	c.server.Queued.Add(-c.accounted)
 	c.server.Connections.Add(-1)
-	c.server.live.Done()
+	c.server.openConns.Done()
 }

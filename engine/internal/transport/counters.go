@@ -61,33 +61,33 @@ func (c *Counters) Count(kind shuffle.Kind) {
 	}
 }
 
-// usage gathers a connection's counts, so that shared ones are touched once for
+// connCounters gathers a connection's counts, so that shared ones are touched once for
 // each write and not for each block.
-type usage struct {
+type connCounters struct {
 	protocol      *ProtocolCounters
 	blocks, bytes [paths]int64
 
-	owner                 unique.Handle[outputs.Owner]
-	app, client           *Tally
-	ownBlocks, ownedBytes int64
+	owner                   unique.Handle[outputs.Owner]
+	app, client             *Tally
+	ownerBlocks, ownerBytes int64 // not yet added to app and client
 
 	answers int64         // in the output queue
 	oldest  time.Duration // how long before the last read its oldest request came; 0 or less
 }
 
 // answered counts a queued answer for its app and its client.
-func (u *usage) answered(c *Conn, owner unique.Handle[outputs.Owner], blocks int, bytes int64) {
+func (u *connCounters) answered(c *Conn, owner unique.Handle[outputs.Owner], blocks int, bytes int64) {
 	if owner != u.owner {
 		u.flush(c)
 		u.owner, u.app = owner, nil
 	}
-	u.ownBlocks += int64(blocks)
-	u.ownedBytes += bytes
+	u.ownerBlocks += int64(blocks)
+	u.ownerBytes += bytes
 	u.answers++
 }
 
 // written is called when the output queue has been emptied.
-func (u *usage) written(c *Conn) {
+func (u *connCounters) written(c *Conn) {
 	if u.answers > 0 {
 		latency := c.now - c.readAt - u.oldest
 		u.protocol.Latency[min(bits.Len64(uint64((max(latency, 1)-1)/FirstBucket)), Buckets-1)].Add(u.answers)
@@ -97,7 +97,7 @@ func (u *usage) written(c *Conn) {
 	u.flush(c)
 }
 
-func (u *usage) flush(c *Conn) {
+func (u *connCounters) flush(c *Conn) {
 	for path := range paths {
 		if u.blocks[path] != 0 || u.bytes[path] != 0 {
 			u.protocol.Blocks[path].Add(u.blocks[path])
@@ -105,7 +105,7 @@ func (u *usage) flush(c *Conn) {
 			u.blocks[path], u.bytes[path] = 0, 0
 		}
 	}
-	if u.ownBlocks == 0 && u.ownedBytes == 0 {
+	if u.ownerBlocks == 0 && u.ownerBytes == 0 {
 		return
 	}
 	if u.app == nil || u.app.evicted.Load() {
@@ -118,12 +118,12 @@ func (u *usage) flush(c *Conn) {
 		}
 		u.client = c.server.Clients.tally(host)
 	}
-	u.app.add(u.ownBlocks, u.ownedBytes, c.now)
-	u.client.add(u.ownBlocks, u.ownedBytes, c.now)
-	u.ownBlocks, u.ownedBytes = 0, 0
+	u.app.add(u.ownerBlocks, u.ownerBytes, c.now)
+	u.client.add(u.ownerBlocks, u.ownerBytes, c.now)
+	u.ownerBlocks, u.ownerBytes = 0, 0
 }
 
-// MaxTallies is how many names a Ranking keeps. The longest idle makes room.
+// MaxTallies is how many names a Ranking keeps. A new one evicts the longest idle.
 const MaxTallies = 1024
 
 // A Ranking counts use by name.

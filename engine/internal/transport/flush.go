@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"io"
+	"syscall"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/internal/outputs"
@@ -26,10 +27,10 @@ func (c *Conn) flush(limit int) (total int, err error) {
 	}
 	if total > 0 {
 		c.now = c.server.Cache.Now()
-		c.moved = c.now
+		c.activeAt = c.now
 	}
 	if o.empty() {
-		c.usage.written(c)
+		c.counters.written(c)
 	}
 	return total, err
 }
@@ -40,9 +41,9 @@ func (c *Conn) writeMemory() (int, error) {
 	for i := o.next; i < len(o.segments) && o.segments[i].file == nil && len(vectors) < maxVectors; i++ {
 		s := &o.segments[i]
 		b := o.bytes[s.Offset : s.Offset+s.Length]
-		if o.cipher != nil && !s.sealed {
+		if o.cipher != nil && !s.skipCipher {
 			o.cipher.XORKeyStream(b, b)
-			s.sealed = true
+			s.skipCipher = true
 		}
 		vectors = append(vectors, b)
 	}
@@ -57,14 +58,14 @@ func (c *Conn) writeMemory() (int, error) {
 func (c *Conn) writeFile(s *segment) (n int, err error) {
 	o := &c.out
 	if s.stale(c.now) && len(o.copied) == 0 {
-		s.warm = 0
+		s.resident = 0
 	}
-	if s.warm == 0 {
+	if s.resident == 0 {
 		ahead := shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}
 		if o.warming || !s.file.Resident(ahead, c.now) {
-			return 0, c.warm(s)
+			return 0, c.startWarming(s)
 		}
-		s.warm, s.seenAt = ahead.Length, c.now
+		s.resident, s.seenAt = ahead.Length, c.now
 	}
 	path := PathCopy
 	if c.copying {
@@ -75,21 +76,21 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 		case err == nil:
 		case errors.Is(err, errors.ErrUnsupported):
 			c.copying, err = true, nil
-		case errors.Is(err, io.EOF) || diskFault(err):
+		case errors.Is(err, io.EOF) || errors.Is(err, syscall.EIO):
 			err = s.file.Failure(err)
 			c.Report(err) // the header has gone, so closing is the only answer
 		}
 	}
-	c.usage.bytes[path] += int64(n)
-	c.usage.blocks[path] += o.advance(n)
+	c.counters.bytes[path] += int64(n)
+	c.counters.blocks[path] += o.advance(n)
 	return n, err
 }
 
 func (c *Conn) copyFile(s *segment) (int, error) {
 	o := &c.out
 	if len(o.copied) == 0 {
-		o.chunk = bufpool.Get(int(min(s.warm, int64(o.limit))))
-		o.copied = o.chunk.B
+		o.copyBuf = bufpool.Get(int(min(s.resident, int64(o.limit))))
+		o.copied = o.copyBuf.B
 		if err := s.file.ReadFull(o.copied, s.Offset); err != nil {
 			c.Report(err)
 			return 0, err
@@ -101,8 +102,8 @@ func (c *Conn) copyFile(s *segment) (int, error) {
 	n, err := c.socket.write([][]byte{o.copied}, false)
 	o.copied = o.copied[n:]
 	if len(o.copied) == 0 {
-		bufpool.Put(o.chunk)
-		o.chunk, o.copied = nil, nil
+		bufpool.Put(o.copyBuf)
+		o.copyBuf, o.copied = nil, nil
 	}
 	return n, err
 }
@@ -115,15 +116,15 @@ type warming struct {
 	err    error
 }
 
-// warm has a worker read the next part of s, and returns errWouldBlock.
-func (c *Conn) warm(s *segment) error {
+// startWarming has a worker read the next part of s, and returns errWouldBlock.
+func (c *Conn) startWarming(s *segment) error {
 	if c.out.warming {
 		return errWouldBlock
 	}
 	w := &warming{conn: c, file: s.file, extent: shuffle.Extent{Offset: s.Offset, Length: min(s.Length, warmBytes)}}
 	following := shuffle.Extent{Offset: s.Offset + w.extent.Length, Length: min(s.Length-w.extent.Length, warmBytes)}
 	s.file.Retain()
-	queue := c.server.queue(s.file.Disk(), s.file.App())
+	queue := c.server.diskQueue(s.file.Disk(), s.file.App())
 	_, err := queue.Submit(func() {
 		w.err = w.file.Warm(w.extent, queue)
 		queue.Start(func() { w.file.Prefetch(following) }) // so that the disk works while this part is sent
@@ -150,5 +151,5 @@ func (w *warming) deliver() {
 		return
 	}
 	s := &c.out.segments[c.out.next]
-	s.warm, s.seenAt = w.extent.Length, c.now
+	s.resident, s.seenAt = w.extent.Length, c.now
 }

@@ -21,24 +21,24 @@ const (
 
 // An input holds the bytes that were read and not yet consumed.
 type input struct {
-	buf        *bufpool.Buffer
-	bytes      []byte // within buf
-	need       int
-	progressed bool // the last produce did something, so another may too
-	cipher     cipher.Stream
-	switched   bool // cipher was set in this Consume
+	buf           *bufpool.Buffer
+	bytes         []byte // within buf
+	need          int    // the length that the session waits for bytes to reach, or 0
+	progressed    bool   // the last queueAnswers did something, so another may too
+	cipher        cipher.Stream
+	cipherStarted bool // cipher was set in this Consume
 }
 
 func (in *input) advance(used, need int) {
 	in.bytes, in.need = in.bytes[used:], need
-	in.progressed = in.progressed || need == 0 && used > 0 || in.switched
-	if in.switched {
+	in.progressed = in.progressed || need == 0 && used > 0 || in.cipherStarted
+	if in.cipherStarted {
 		in.cipher.XORKeyStream(in.bytes, in.bytes)
-		in.switched = false
+		in.cipherStarted = false
 	}
 }
 
-// space returns room for at least n more bytes.
+// space returns a buffer for at least n more bytes.
 func (in *input) space(n int) []byte {
 	if cap(in.bytes)-len(in.bytes) < n {
 		in.move(len(in.bytes) + n)
@@ -53,7 +53,8 @@ func (in *input) move(size int) {
 	bufpool.Put(old)
 }
 
-// shrink returns the memory that is held until the next turn.
+// shrink frees the memory that the input does not need, and returns the amount that
+// is held until the next turn.
 func (in *input) shrink() int {
 	switch {
 	case len(in.bytes) == 0:
@@ -78,18 +79,18 @@ func (c *Conn) CheckNeed(need int) error {
 		return shuffle.ErrLimit.Errorf("a message of %d bytes before the handshake; the limit is %d", need, UntrustedMessage)
 	case need > MaxMessage:
 		return shuffle.ErrLimit.Errorf("a message of %d bytes; the limit is %d", need, MaxMessage)
-	case need > SmallMessage && c.Crowded():
+	case need > SmallMessage && c.server.lowOnMemory():
 		return shuffle.ErrBusy.Errorf("no room for a message of %d bytes: over the limit of %d queued bytes", need, c.server.MaxQueuedBytes)
 	}
 	return nil
 }
 
-// fill reads once. The buffer grows with the bytes that come, not with the
+// readInput reads once. The buffer grows with the bytes that come, not with the
 // length that a peer declares.
-func (c *Conn) fill() (int, error) {
+func (c *Conn) readInput() (int, error) {
 	in, size := &c.in, largeRead
-	_, blocks := c.socket.(*portable) // and holds the buffer while it is idle
-	if !c.trusted || c.Crowded() || blocks && len(in.bytes) == 0 {
+	_, blocking := c.socket.(*blockingSocket) // such a socket holds the buffer while it is idle
+	if !c.trusted || c.server.lowOnMemory() || blocking && len(in.bytes) == 0 {
 		size = smallRead
 	}
 	size = max(size, min(len(in.bytes), in.need-len(in.bytes)))
@@ -97,7 +98,7 @@ func (c *Conn) fill() (int, error) {
 		size = min(size, spare)
 	}
 	space := in.space(size)
-	if blocks {
+	if blocking {
 		c.account(cap(in.buf.B) - smallRead + c.out.shrink())
 	}
 	n, err := c.socket.read(space)
@@ -109,6 +110,6 @@ func (c *Conn) fill() (int, error) {
 	}
 	in.bytes = in.bytes[:len(in.bytes)+n]
 	c.now = c.server.Cache.Now()
-	c.moved, c.readAt = c.now, c.now
+	c.activeAt, c.readAt = c.now, c.now
 	return n, nil
 }

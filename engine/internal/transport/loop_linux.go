@@ -20,22 +20,22 @@ import (
 // TCP's window alone, and keeps a small answer from queueing behind megabytes.
 const unsentBytes = 512 << 10
 
-// A loop runs the turns of many plain sockets on one goroutine.
+// A loop runs the turns of many sockets on one goroutine.
 type loop struct {
 	server  *Server
 	poller  *netpoll.Poller
-	sockets map[int]*plain
+	sockets map[int]*loopSocket
 	ticker  *time.Timer
 	done    chan struct{}
-	spare   []*plain
+	spare   []*loopSocket
 	pipe    pipe
 
-	// Other goroutines leave mail, and signal an eventfd that the poller watches like
+	// Other goroutines fill in the fields below, and signal an eventfd that the poller watches like
 	// any socket. The poller's own task queue will not do: it is run until it is empty,
 	// so busy disk workers could keep the loop from ever looking at its sockets.
 	eventFD   int
 	mu        sync.Mutex
-	woken     []*plain
+	woken     []*loopSocket
 	ticked    bool
 	signalled bool
 	stopping  bool // no signal may follow: the eventfd's number is about to be another's
@@ -65,14 +65,14 @@ func newLoop(s *Server) (*loop, error) {
 	if err := poller.AddRead(&netpoll.PollAttachment{FD: eventFD}, true); err != nil {
 		return nil, errors.Join(err, poller.Close(), unix.Close(eventFD))
 	}
-	l := &loop{server: s, poller: poller, eventFD: eventFD, sockets: map[int]*plain{}, done: make(chan struct{})}
+	l := &loop{server: s, poller: poller, eventFD: eventFD, sockets: map[int]*loopSocket{}, done: make(chan struct{})}
 	l.ticker = time.AfterFunc(time.Hour, l.wakeAll)
 	return l, nil
 }
 
 func (s *Server) stopLoops() {
 	for _, l := range s.loops {
-		l.mail(func() { l.stopping = true })
+		l.notify(func() { l.stopping = true })
 		<-l.done
 	}
 }
@@ -112,8 +112,9 @@ func nameThread() {
 	}
 }
 
-// mail runs write under the lock, unless the loop has stopped.
-func (l *loop) mail(write func()) bool {
+// notify runs write under the lock and wakes the loop. It reports false, and does
+// neither, if the loop has stopped.
+func (l *loop) notify(write func()) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stopping {
@@ -130,18 +131,18 @@ func (l *loop) mail(write func()) bool {
 	return true
 }
 
-func (l *loop) wakeAll() { l.mail(func() { l.ticked = true }) }
+func (l *loop) wakeAll() { l.notify(func() { l.ticked = true }) }
 
-// adopt takes over a plain socket, and reports whether it could.
+// adopt takes over a bare socket, and reports whether it could.
 func (l *loop) adopt(c *Conn, socket net.Conn) bool {
 	fd, ok := duplicate(socket)
 	if !ok {
 		return false
 	}
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
-	p := &plain{PollAttachment: netpoll.PollAttachment{FD: fd}, loop: l, conn: c, readable: true, writable: true}
+	p := &loopSocket{PollAttachment: netpoll.PollAttachment{FD: fd}, loop: l, conn: c, readable: true, writable: true}
 	c.socket = p
-	if !l.mail(func() { l.woken = append(l.woken, p) }) {
+	if !l.notify(func() { l.woken = append(l.woken, p) }) {
 		p.close()
 		return false
 	}
@@ -149,7 +150,7 @@ func (l *loop) adopt(c *Conn, socket net.Conn) bool {
 	return true
 }
 
-func (l *loop) readMail() error {
+func (l *loop) handleNotices() error {
 	l.mu.Lock()
 	if l.stopping {
 		l.mu.Unlock()
@@ -162,7 +163,7 @@ func (l *loop) readMail() error {
 		if !p.registered {
 			l.register(p)
 		} else if l.sockets[p.FD] == p {
-			l.finish(p, p.conn.turn())
+			l.finish(p, p.conn.runTurn())
 		}
 	}
 	clear(woken)
@@ -173,9 +174,9 @@ func (l *loop) readMail() error {
 	return nil
 }
 
-func (l *loop) register(p *plain) {
+func (l *loop) register(p *loopSocket) {
 	if len(l.sockets) == 0 {
-		l.ticker.Reset(l.server.tick())
+		l.ticker.Reset(l.server.tickInterval())
 	}
 	p.registered, l.sockets[p.FD] = true, p
 	if err := l.poller.AddReadWrite(&p.PollAttachment, true); err != nil {
@@ -187,20 +188,20 @@ func (l *loop) register(p *plain) {
 func (l *loop) tick() {
 	now := l.server.Cache.Now()
 	for _, p := range l.sockets {
-		outcome := p.conn.tick(now)
+		outcome := p.conn.checkTimeouts(now)
 		if outcome == outcomeAgain {
-			outcome = p.conn.turn()
+			outcome = p.conn.runTurn()
 		}
 		l.finish(p, outcome)
 	}
 	if len(l.sockets) > 0 {
-		l.ticker.Reset(l.server.tick())
+		l.ticker.Reset(l.server.tickInterval())
 	}
 }
 
 func (l *loop) ready(fd int, event netpoll.IOEvent, _ netpoll.IOFlags) error {
 	if fd == l.eventFD {
-		return l.readMail()
+		return l.handleNotices()
 	}
 	p := l.sockets[fd]
 	if p == nil {
@@ -213,11 +214,12 @@ func (l *loop) ready(fd int, event netpoll.IOEvent, _ netpoll.IOFlags) error {
 	p.hungUp = p.hungUp || event&unix.EPOLLRDHUP != 0
 	p.readable = p.readable || p.hungUp || event&unix.EPOLLIN != 0
 	p.writable = p.writable || event&unix.EPOLLOUT != 0
-	l.finish(p, p.conn.turn())
+	l.finish(p, p.conn.runTurn())
 	return nil
 }
 
-func (l *loop) finish(p *plain, outcome outcome) {
+// finish does what the outcome of a turn asks for.
+func (l *loop) finish(p *loopSocket, outcome outcome) {
 	// A socket that yields before EAGAIN gets no new edge unless it is armed again.
 	if outcome == outcomeAgain {
 		if err := l.poller.ModReadWrite(&p.PollAttachment, true); err != nil {

@@ -50,7 +50,7 @@ func TestASocketThatCannotBeWatchedIsLoggedAndCounted(t *testing.T) {
 	fd, err := unix.Open(t.TempDir(), unix.O_RDONLY|unix.O_CLOEXEC, 0) // epoll refuses a directory
 	testenv.Must(t, err)
 	l, c := s.loops[0], s.newConn(nil)
-	p := &plain{PollAttachment: netpoll.PollAttachment{FD: fd}, loop: l, conn: c}
+	p := &loopSocket{PollAttachment: netpoll.PollAttachment{FD: fd}, loop: l, conn: c}
 	c.socket = p
 	p.wake()
 	testenv.Until(t, "it is closed", func() bool { return s.Connections.Load() == 0 })
@@ -63,10 +63,10 @@ type echo struct {
 	opened chan *Conn
 }
 
-func (echo) Name() string     { return "echo" }
-func (echo) Claims(byte) bool { return true }
-func (echo) Busy() bool       { return false }
-func (echo) Close()           {}
+func (echo) Name() string      { return "echo" }
+func (echo) Claims(byte) bool  { return true }
+func (echo) MidTransfer() bool { return false }
+func (echo) Close()            {}
 
 func (e echo) Open(c *Conn) Session {
 	c.Trust()

@@ -4,7 +4,7 @@ package transport
 
 import "net"
 
-// There are no event loops here: every connection is portable.
+// There are no event loops here: every connection has a goroutine of its own.
 type loop struct{}
 
 func (s *Server) startLoops() error      { return nil }

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	outputLimit        = 256 << 10 // bytes of answers that are queued before they are written
-	crowdedOutputLimit = 8 << 10
+	outputLimit          = 256 << 10 // bytes of answers that are queued before they are written
+	lowMemoryOutputLimit = 8 << 10
 	// gatherLimit is the largest block that is copied into the queue. Past it,
 	// sendfile costs less than the copy, though it takes a call of its own.
 	gatherLimit = 32 << 10
@@ -44,7 +44,7 @@ type output struct {
 	groupIndex int   // of the segment that is kept for that header
 
 	cipher  cipher.Stream
-	chunk   *bufpool.Buffer // holds copied
+	copyBuf *bufpool.Buffer // holds copied
 	copied  []byte          // of the next segment, read and not yet written
 	warming bool            // a worker is reading ahead for the next segment
 }
@@ -53,10 +53,10 @@ type output struct {
 type segment struct {
 	file *outputs.File
 	shuffle.Extent
-	warm   int64         // how much of a file's extent is known to be in memory
-	seenAt time.Duration // when those bytes were seen there
-	blocks int32         // that end in a file's extent; they are counted when it has been sent
-	sealed bool          // the bytes are encrypted already, or must not be
+	resident   int64         // how much of a file's extent is known to be in memory
+	seenAt     time.Duration // when those bytes were seen there
+	blocks     int32         // that end in a file's extent; they are counted when it has been sent
+	skipCipher bool          // the bytes are encrypted already, or were queued before the cipher
 }
 
 // stale reports whether a file's extent has waited so long that it may have been evicted.
@@ -70,18 +70,18 @@ type Group interface {
 }
 
 func (o *output) empty() bool { return o.next == len(o.segments) }
-func (o *output) room() bool  { return int64(len(o.bytes))+o.inFiles < int64(o.limit) }
+func (o *output) full() bool  { return int64(len(o.bytes))+o.inFiles >= int64(o.limit) }
 
 // start prepares the empty queue to be filled.
-func (o *output) start(crowded bool) {
+func (o *output) start(lowOnMemory bool) {
 	o.bytes, o.segments = o.bytes[:0], o.segments[:0]
 	o.next, o.inFiles, o.limit = 0, 0, outputLimit
-	if crowded {
-		o.limit = crowdedOutputLimit
+	if lowOnMemory {
+		o.limit = lowMemoryOutputLimit
 	}
 }
 
-// space returns room for n more bytes, which commit then queues.
+// space returns a buffer for n more bytes, which commit then queues.
 func (o *output) space(n int) []byte {
 	used := len(o.bytes)
 	if cap(o.bytes)-used < n {
@@ -101,7 +101,7 @@ func (o *output) commit(n int) {
 	o.bytes = o.bytes[:len(o.bytes)+n]
 	if !o.empty() {
 		last := &o.segments[len(o.segments)-1]
-		if last.file == nil && !last.sealed && last.Length > 0 && last.Offset+last.Length == start {
+		if last.file == nil && !last.skipCipher && last.Length > 0 && last.Offset+last.Length == start {
 			last.Length += int64(n)
 			return
 		}
@@ -114,7 +114,7 @@ func (o *output) addBytes(b []byte) { o.commit(copy(o.space(len(b)), b)) }
 // addFile queues an extent whose first warmBytes are in memory.
 func (o *output) addFile(f *outputs.File, e shuffle.Extent, blocks int, now time.Duration) {
 	f.Retain()
-	o.segments = append(o.segments, segment{file: f, Extent: e, warm: min(e.Length, warmBytes), seenAt: now, blocks: int32(blocks)})
+	o.segments = append(o.segments, segment{file: f, Extent: e, resident: min(e.Length, warmBytes), seenAt: now, blocks: int32(blocks)})
 	o.inFiles += max(e.Length, minFileCost)
 }
 
@@ -175,7 +175,7 @@ func (o *output) advance(n int) (blocks int64) {
 		sent := min(left, s.Length)
 		s.Offset += sent
 		s.Length -= sent
-		s.warm -= sent
+		s.resident -= sent
 		left -= sent
 		if s.Length > 0 {
 			break
@@ -194,11 +194,12 @@ func (o *output) advance(n int) (blocks int64) {
 func (o *output) encrypt(stream cipher.Stream) {
 	o.cipher = stream
 	for i := range o.segments {
-		o.segments[i].sealed = true
+		o.segments[i].skipCipher = true
 	}
 }
 
-// shrink returns the memory that is held until the next turn.
+// shrink frees the memory that the unsent answers do not need, and returns the amount
+// that is held until the next turn.
 func (o *output) shrink() int {
 	if o.empty() {
 		o.release()
@@ -233,8 +234,8 @@ func (o *output) release() {
 	}
 	clear(o.segments)
 	bufpool.Put(o.buf)
-	bufpool.Put(o.chunk)
-	o.buf, o.bytes, o.chunk, o.copied, o.segments = nil, nil, nil, nil, o.segments[:0]
+	bufpool.Put(o.copyBuf)
+	o.buf, o.bytes, o.copyBuf, o.copied, o.segments = nil, nil, nil, nil, o.segments[:0]
 	o.next, o.inFiles = 0, 0
 	if cap(o.segments) > maxIdleSegments {
 		o.segments = nil

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pipeBytes is room for a full output queue of extents that straddle their pages.
+// pipeBytes holds a full output queue of extents that straddle their pages.
 const pipeBytes = 2 * outputLimit
 
 // A pipe carries pages from files to the sockets of one loop. Many short extents enter
@@ -41,7 +41,7 @@ func (p *pipe) send(socket int, run []segment) (int, error) {
 	for i := range run {
 		s := &run[i]
 		offset := s.Offset
-		n, err := splice(s.file.FD(), &offset, p.ends[1], int(s.warm))
+		n, err := splice(s.file.FD(), &offset, p.ends[1], int(s.resident))
 		if n == 0 && i == 0 {
 			p.refused = errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM)
 			return 0, err
@@ -53,7 +53,7 @@ func (p *pipe) send(socket int, run []segment) (int, error) {
 	}
 	n, err := splice(p.ends[0], nil, socket, held)
 	if n < held {
-		p.close() // with the pages that the socket had no room for
+		p.close() // with the pages that the socket did not take
 	}
 	return n, err
 }

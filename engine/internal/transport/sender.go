@@ -44,20 +44,20 @@ type Sender[R any] struct {
 	header  []byte
 }
 
-// diskWaits is the backlog of a Sender of any kind of request.
-type diskWaits interface {
+// anyBacklog is the backlog of a Sender of any kind of request.
+type anyBacklog interface {
 	pending() int
-	room() bool
+	full() bool
 	resume() bool
 	expire() bool
 	close()
 }
 
 // NewSender makes the connection's one Sender. A request fails with ErrBusy if its
-// disk makes no progress for longer than patience.
-func NewSender[R any](c *Conn, handler Handler[R], patience time.Duration) *Sender[R] {
+// disk makes no progress for longer than timeout.
+func NewSender[R any](c *Conn, handler Handler[R], timeout time.Duration) *Sender[R] {
 	s := &Sender[R]{conn: c, handler: handler}
-	s.backlog = backlog[R]{sender: s, patience: patience}
+	s.backlog = backlog[R]{sender: s, timeout: timeout}
 	c.backlog = &s.backlog
 	return s
 }
@@ -65,7 +65,7 @@ func NewSender[R any](c *Conn, handler Handler[R], patience time.Duration) *Send
 // Pending returns how many requests are not yet answered.
 func (s *Sender[R]) Pending() int { return s.backlog.pending() }
 
-// Send answers r from the wanted output. Call it only while there is Room.
+// Send answers r from the wanted output. Call it only while Conn.CanAnswer holds.
 func (s *Sender[R]) Send(want *outputs.Want, r R) {
 	s.current = r
 	if !s.sendNow(want, &s.current) {
@@ -92,12 +92,12 @@ func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
 		s.handler.Fail(r, err)
 		return true
 	}
-	return s.queue(want, r, f, &s.table, extent, false)
+	return s.enqueue(want, r, f, &s.table, extent, false)
 }
 
-// queue adds an answer to the output, and reports whether it could. It cannot if the
+// enqueue adds an answer to the output, and reports whether it could. It cannot if the
 // bytes are not in memory, unless mayWait is set.
-func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.Table, e shuffle.Extent, mayWait bool) bool {
+func (s *Sender[R]) enqueue(want *outputs.Want, r *R, f *outputs.File, t *outputs.Table, e shuffle.Extent, mayWait bool) bool {
 	c := s.conn
 	header := s.handler.Header(s.header[:0], r, t, e)
 	if cap(header) <= smallRead {
@@ -110,7 +110,7 @@ func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.
 		blocks := s.handler.Queued(r)
 		c.out.addBytes(header)
 		c.out.addFile(f, e, blocks, c.now)
-		c.usage.answered(c, want.Key.Owner, blocks, e.Length)
+		c.counters.answered(c, want.Key.Owner, blocks, e.Length)
 		return true
 	}
 
@@ -129,9 +129,9 @@ func (s *Sender[R]) queue(want *outputs.Want, r *R, f *outputs.File, t *outputs.
 	if c.copying {
 		path = PathCopy
 	}
-	c.usage.blocks[path] += int64(blocks)
-	c.usage.bytes[path] += e.Length
-	c.usage.answered(c, want.Key.Owner, blocks, e.Length)
+	c.counters.blocks[path] += int64(blocks)
+	c.counters.bytes[path] += e.Length
+	c.counters.answered(c, want.Key.Owner, blocks, e.Length)
 	return true
 }
 

@@ -37,29 +37,29 @@ type Server struct {
 	Config
 	Counters
 
-	listener net.Listener
-	life     context.Context // ends at Close
-	end      context.CancelFunc
-	open     context.Context // ends at Shutdown
-	drain    context.CancelFunc
-	accepted chan struct{} // closed when the acceptor has returned
-	live     sync.WaitGroup
-	tasks    sync.WaitGroup // disk jobs and calls
-	loops    []*loop
-	calls    atomic.Int64
-	draining atomic.Bool
-	closing  sync.Once
-	closeErr error
+	listener       net.Listener
+	untilClose     context.Context
+	signalClose    context.CancelFunc
+	untilShutdown  context.Context // ends at Close too
+	signalShutdown context.CancelFunc
+	accepted       chan struct{} // closed when the acceptor has returned
+	openConns      sync.WaitGroup
+	tasks          sync.WaitGroup // disk jobs and calls
+	loops          []*loop
+	calls          atomic.Int64
+	draining       atomic.Bool
+	closing        sync.Once
+	closeErr       error
 }
 
 // Start serves the listener, which it closes when it stops.
 func Start(listener net.Listener, config Config) (*Server, error) {
 	s := &Server{Config: config, listener: listener, accepted: make(chan struct{})}
 	s.Counters.init(config.Protocols)
-	s.life, s.end = context.WithCancel(context.Background())
-	s.open, s.drain = context.WithCancel(s.life)
+	s.untilClose, s.signalClose = context.WithCancel(context.Background())
+	s.untilShutdown, s.signalShutdown = context.WithCancel(s.untilClose)
 	if err := s.startLoops(); err != nil {
-		s.end()
+		s.signalClose()
 		s.stopLoops()
 		return nil, shuffle.ErrIO.Errorf("starting an event loop: %w", err)
 	}
@@ -77,17 +77,17 @@ func (s *Server) accept() {
 			s.admit(socket, n)
 			continue
 		}
-		if s.open.Err() != nil || errors.Is(err, net.ErrClosed) {
+		if s.untilShutdown.Err() != nil || errors.Is(err, net.ErrClosed) {
 			return
 		}
 		// Most likely there is no descriptor to be had. Clients wait in the backlog.
-		s.Cache.Shed()
+		s.Cache.CloseIdleFiles()
 		s.Count(shuffle.ErrBusy)
 		s.Logger.Warn("cannot accept a connection", "error", err)
 		pause = min(2*pause+time.Millisecond, 100*time.Millisecond)
 		select {
 		case <-time.After(pause):
-		case <-s.open.Done():
+		case <-s.untilShutdown.Done():
 		}
 	}
 }
@@ -108,12 +108,12 @@ func (s *Server) admit(socket net.Conn, n int) {
 		c.refusal = shuffle.ErrLimit.Errorf("the server is at its limit of %d connections", s.MaxConnections)
 	}
 	if s.TLS != nil || len(s.loops) == 0 || !s.loops[n%len(s.loops)].adopt(c, socket) {
-		s.runPortable(c, socket)
+		s.runBlocking(c, socket)
 	}
 }
 
-// queue returns a new queue for an app's jobs on a disk, which Close waits for.
-func (s *Server) queue(diskName, app string) *disk.Queue {
+// diskQueue returns a new queue for an app's jobs on a disk, which Close waits for.
+func (s *Server) diskQueue(diskName, app string) *disk.Queue {
 	return s.Disks.Queue(diskName, app, &s.tasks)
 }
 
@@ -123,12 +123,12 @@ func (s *Server) report(message string, err error) {
 	s.Logger.Error(message, "error", err)
 }
 
-// crowded reports whether connections hold more memory than they should. Each
+// lowOnMemory reports whether connections hold more memory than they should. Each
 // then works in small steps, and large requests are refused.
-func (s *Server) crowded() bool { return s.Queued.Load() > s.MaxQueuedBytes }
+func (s *Server) lowOnMemory() bool { return s.Queued.Load() > s.MaxQueuedBytes }
 
-// tick is how often connections look at the clock.
-func (s *Server) tick() time.Duration {
+// tickInterval is how often connections look at the clock.
+func (s *Server) tickInterval() time.Duration {
 	return max(min(s.IdleTimeout, s.HandshakeTimeout, time.Second)/4, time.Millisecond)
 }
 
@@ -138,13 +138,13 @@ func (s *Server) Serving() bool {
 	case <-s.accepted:
 		return false
 	default:
-		return s.open.Err() == nil
+		return s.untilShutdown.Err() == nil
 	}
 }
 
 func (s *Server) stopAccepting() {
 	s.draining.Store(true)
-	s.drain()
+	s.signalShutdown()
 	_ = s.listener.Close()
 	<-s.accepted
 }
@@ -158,7 +158,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	closed := make(chan struct{})
 	go func() {
-		s.live.Wait()
+		s.openConns.Wait()
 		close(closed)
 	}()
 	select {
@@ -173,10 +173,10 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) Close() error {
 	s.closing.Do(func() {
 		s.stopAccepting()
-		s.end()
+		s.signalClose()
 		ended := disk.Await(func() {
 			s.stopLoops()
-			s.live.Wait()
+			s.openConns.Wait()
 			s.tasks.Wait()
 			s.Cache.Close()
 		})

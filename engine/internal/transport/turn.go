@@ -18,25 +18,25 @@ const (
 )
 
 const (
-	quantum      = 512 << 10        // bytes that a connection may move in one turn
+	turnBytes    = 512 << 10        // bytes that a connection may move in one turn
 	stallTimeout = 30 * time.Second // of silence within a message
-	// crowdedTimeout replaces the others for a connection that holds memory in a
-	// crowded server. It is below the 15 s for which other clients retry.
-	crowdedTimeout = 10 * time.Second
-	lingerTime     = time.Second
-	drainPause     = 500 * time.Millisecond // that a shutdown waits for a Busy session
+	// lowMemoryTimeout replaces the others for a connection that holds memory while the
+	// server is low on it. It is below the 15 s for which other clients retry.
+	lowMemoryTimeout = 10 * time.Second
+	lingerTime       = time.Second
+	drainPause       = 500 * time.Millisecond // that a shutdown waits for a session in mid-transfer
 )
 
-// turn does what can be done now, up to a quantum.
-func (c *Conn) turn() outcome {
-	defer c.settle()
+// runTurn does what can be done now, up to turnBytes.
+func (c *Conn) runTurn() outcome {
+	defer c.endTurn()
 	c.yielded = false
-	for left := quantum; left > 0; {
+	for left := turnBytes; left > 0; {
 		c.now = c.server.Cache.Now()
 		n, err := c.step(left)
 		switch {
 		case err == nil:
-			left -= max(n, quantum/64)
+			left -= max(n, turnBytes/64)
 		case errors.Is(err, errWouldBlock):
 			return outcomeWait
 		default:
@@ -49,18 +49,18 @@ func (c *Conn) turn() outcome {
 
 // step writes, or else answers, or else reads. It returns the bytes it moved.
 func (c *Conn) step(limit int) (int, error) {
-	c.receive()
+	c.deliverEvents()
 	if c.state == stateLingering {
 		return c.linger()
 	}
 	if c.out.empty() && c.state < stateClosing {
-		c.produce()
+		c.queueAnswers()
 	}
 	switch {
 	case !c.out.empty():
 		return c.flush(limit)
-	case c.state == stateClosing || c.state == stateFinishing && c.waiting() == 0:
-		c.state, c.moved = stateLingering, c.now
+	case c.state == stateClosing || c.state == stateFinishing && c.withWorkers() == 0:
+		c.state, c.activeAt = stateLingering, c.now
 		c.in.release()
 		c.socket.closeWrite()
 		return 0, nil
@@ -69,7 +69,7 @@ func (c *Conn) step(limit int) (int, error) {
 	case c.state == stateFinishing || c.in.need == 0 && c.session != nil:
 		return 0, errWouldBlock
 	}
-	n, err := c.fill()
+	n, err := c.readInput()
 	if errors.Is(err, errWouldBlock) && c.server.draining.Load() && c.betweenTransfers() {
 		c.state = stateFinishing
 		return 0, nil
@@ -77,8 +77,8 @@ func (c *Conn) step(limit int) (int, error) {
 	return n, err
 }
 
-// receive delivers the events that have come.
-func (c *Conn) receive() {
+// deliverEvents delivers the events that have come.
+func (c *Conn) deliverEvents() {
 	if !c.posted.Load() {
 		return
 	}
@@ -92,14 +92,14 @@ func (c *Conn) receive() {
 	clear(c.received)
 }
 
-// produce fills the empty queue with answers.
-func (c *Conn) produce() {
-	c.out.start(c.server.crowded())
+// queueAnswers fills the empty queue with answers.
+func (c *Conn) queueAnswers() {
+	c.out.start(c.server.lowOnMemory())
 	if c.unsent.Load() != 0 {
 		c.unsent.Store(0)
 	}
 	c.in.progressed = c.backlog != nil && c.backlog.resume()
-	if c.session == nil && (len(c.in.bytes) == 0 || !c.choose(c.in.bytes[0])) {
+	if c.session == nil && (len(c.in.bytes) == 0 || !c.openSession(c.in.bytes[0])) {
 		return
 	}
 	used, need, err := c.session.Consume(c.in.bytes)
@@ -113,12 +113,12 @@ func (c *Conn) produce() {
 	}
 }
 
-// choose opens a session of the protocol that starts with this byte.
-func (c *Conn) choose(first byte) bool {
+// openSession opens a session of the protocol that starts with this byte.
+func (c *Conn) openSession(first byte) bool {
 	for i, p := range c.server.Protocols {
 		if p.Claims(first) {
-			c.usage.protocol = c.server.ByProtocol[i]
-			c.usage.protocol.Connections.Add(1)
+			c.counters.protocol = c.server.ByProtocol[i]
+			c.counters.protocol.Connections.Add(1)
 			c.session = p.Open(c)
 			return true
 		}
@@ -131,8 +131,8 @@ func (c *Conn) choose(first byte) bool {
 	return false
 }
 
-// waiting counts the requests that are with workers.
-func (c *Conn) waiting() int {
+// withWorkers counts the requests that are with workers.
+func (c *Conn) withWorkers() int {
 	n := c.calls
 	if c.backlog != nil {
 		n += c.backlog.pending()
@@ -144,39 +144,40 @@ func (c *Conn) waiting() int {
 }
 
 func (c *Conn) betweenTransfers() bool {
-	return len(c.in.bytes) == 0 && (c.now-c.moved >= drainPause || c.session != nil && !c.session.Busy())
+	return len(c.in.bytes) == 0 && (c.now-c.activeAt >= drainPause || c.session != nil && !c.session.MidTransfer())
 }
 
+// linger discards what the peer still sends, until it closes or lingerTime has passed.
 func (c *Conn) linger() (int, error) {
-	if c.now-c.moved >= lingerTime {
+	if c.now-c.activeAt >= lingerTime {
 		return 0, io.EOF
 	}
 	defer c.in.release()
 	return c.socket.read(c.in.space(smallRead))
 }
 
-// tick looks at the clock, and reports whether the connection needs a turn, or
+// checkTimeouts reports whether the connection needs a turn, or
 // has run out of time.
-func (c *Conn) tick(now time.Duration) outcome {
+func (c *Conn) checkTimeouts(now time.Duration) outcome {
 	c.now = now
-	s, silent, patience := c.server, now-c.moved, c.server.IdleTimeout
-	if s.crowded() && !c.out.warming {
-		patience = min(patience, crowdedTimeout)
+	s, silent, timeout := c.server, now-c.activeAt, c.server.IdleTimeout
+	if s.lowOnMemory() && !c.out.warming {
+		timeout = min(timeout, lowMemoryTimeout)
 	}
 	var err error
 	switch {
 	case c.state == stateLingering:
 		return outcomeAgain
-	case !c.trusted && now-c.born > s.HandshakeTimeout:
+	case !c.trusted && now-c.openedAt > s.HandshakeTimeout:
 		if c.session == nil {
 			return outcomeClose // a port check
 		}
 		err = shuffle.ErrUnauthorized.Errorf("no handshake within %v", s.HandshakeTimeout)
-	case !c.out.empty() && silent > patience:
-		err = shuffle.ErrUnavailable.Errorf("no byte of an answer could be sent for %v", patience)
-	case c.out.empty() && len(c.in.bytes) > 0 && c.in.need > 0 && silent > min(stallTimeout, patience):
+	case !c.out.empty() && silent > timeout:
+		err = shuffle.ErrUnavailable.Errorf("no byte of an answer could be sent for %v", timeout)
+	case c.out.empty() && len(c.in.bytes) > 0 && c.in.need > 0 && silent > min(stallTimeout, timeout):
 		err = shuffle.ErrUnavailable.Errorf("the peer fell silent within a message")
-	case c.waiting() == 0 && silent > s.IdleTimeout:
+	case c.withWorkers() == 0 && silent > s.IdleTimeout:
 		return outcomeClose
 	case c.backlog != nil && c.backlog.expire() || c.yielded || s.draining.Load():
 		return outcomeAgain
@@ -187,19 +188,18 @@ func (c *Conn) tick(now time.Duration) outcome {
 	return outcomeClose
 }
 
-// settle ends a turn: it gives back the buffers that are not needed, and
-// accounts for the rest.
-func (c *Conn) settle() { c.account(c.in.shrink() + c.out.shrink()) }
+// endTurn gives back the buffers that are not needed, and accounts for the rest.
+func (c *Conn) endTurn() { c.account(c.in.shrink() + c.out.shrink()) }
 
 // account brings the server's counters up to date before the connection waits.
 func (c *Conn) account(buffers int) {
-	c.usage.flush(c)
+	c.counters.flush(c)
 	held := int64(buffers + c.callBytes)
 	if c.backlog != nil {
 		held += int64(c.backlog.pending()) * pendingCost
 	}
-	if held != c.charged {
-		c.server.Queued.Add(held - c.charged)
-		c.charged = held
+	if held != c.accounted {
+		c.server.Queued.Add(held - c.accounted)
+		c.accounted = held
 	}
 }

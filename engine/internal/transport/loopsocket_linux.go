@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A plain is a non-blocking socket on an event loop. It remembers the edges that
-// it has not yet used up.
-type plain struct {
+// A loopSocket is a non-blocking socket on an event loop. The poller is edge-triggered,
+// so the socket counts as readable or writable until a call shows that it is not.
+type loopSocket struct {
 	netpoll.PollAttachment
 	loop                       *loop
 	conn                       *Conn
@@ -41,7 +41,7 @@ func duplicate(socket net.Conn) (fd int, ok bool) {
 }
 
 // transfer calls recvmsg or sendmsg, which never wait, without telling Go's scheduler.
-func (p *plain) transfer(call uintptr, buffers [][]byte, flags uintptr, ready *bool) (int, error) {
+func (p *loopSocket) transfer(call uintptr, buffers [][]byte, flags uintptr, ready *bool) (int, error) {
 	var vectors [maxVectors]unix.Iovec
 	for i, b := range buffers {
 		vectors[i].Base = unsafe.SliceData(b)
@@ -64,7 +64,7 @@ func (p *plain) transfer(call uintptr, buffers [][]byte, flags uintptr, ready *b
 	return 0, errWouldBlock
 }
 
-func (p *plain) read(b []byte) (int, error) {
+func (p *loopSocket) read(b []byte) (int, error) {
 	n, err := p.transfer(unix.SYS_RECVMSG, [][]byte{b}, 0, &p.readable)
 	if err == nil && n == 0 {
 		return 0, io.EOF
@@ -74,7 +74,7 @@ func (p *plain) read(b []byte) (int, error) {
 	return n, err
 }
 
-func (p *plain) write(buffers [][]byte, more bool) (int, error) {
+func (p *loopSocket) write(buffers [][]byte, more bool) (int, error) {
 	flags := uintptr(unix.MSG_NOSIGNAL)
 	if more {
 		flags |= unix.MSG_MORE
@@ -82,7 +82,7 @@ func (p *plain) write(buffers [][]byte, more bool) (int, error) {
 	return p.transfer(unix.SYS_SENDMSG, buffers, flags, &p.writable)
 }
 
-func (p *plain) sendFiles(run []segment) (n int, path Path, err error) {
+func (p *loopSocket) sendFiles(run []segment) (n int, path Path, err error) {
 	if !p.writable {
 		return 0, PathSendfile, errWouldBlock
 	}
@@ -94,7 +94,7 @@ func (p *plain) sendFiles(run []segment) (n int, path Path, err error) {
 	if refused(err) {
 		path = PathSendfile
 		offset := run[0].Offset
-		n, err = unix.Sendfile(p.FD, run[0].file.FD(), &offset, int(run[0].warm))
+		n, err = unix.Sendfile(p.FD, run[0].file.FD(), &offset, int(run[0].resident))
 	}
 	if refused(err) {
 		path = PathSplice
@@ -121,8 +121,8 @@ func refused(err error) bool {
 	return err != nil && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM) || errors.Is(err, errors.ErrUnsupported))
 }
 
-func (p *plain) closeWrite() { _ = unix.Shutdown(p.FD, unix.SHUT_WR) }
+func (p *loopSocket) closeWrite() { _ = unix.Shutdown(p.FD, unix.SHUT_WR) }
 
-func (p *plain) close() { _ = unix.Close(p.FD) }
+func (p *loopSocket) close() { _ = unix.Close(p.FD) }
 
-func (p *plain) wake() { p.loop.mail(func() { p.loop.woken = append(p.loop.woken, p) }) }
+func (p *loopSocket) wake() { p.loop.notify(func() { p.loop.woken = append(p.loop.woken, p) }) }

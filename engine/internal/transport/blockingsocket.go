@@ -9,7 +9,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -22,9 +21,9 @@ const (
 	drainRead = 20 * time.Millisecond
 )
 
-// A portable drives one connection of any kind from a goroutine of its own. Its
+// A blockingSocket drives one connection of any kind from a goroutine of its own. Its
 // reads wait, and a wake interrupts them by moving the deadline.
-type portable struct {
+type blockingSocket struct {
 	c        *Conn
 	raw      net.Conn
 	conn     net.Conn // raw, or TLS on it
@@ -38,31 +37,31 @@ type portable struct {
 	reading bool
 }
 
-func (s *Server) runPortable(c *Conn, socket net.Conn) {
-	p := &portable{c: c, raw: socket, conn: socket, woken: make(chan struct{}, 1)}
+func (s *Server) runBlocking(c *Conn, socket net.Conn) {
+	p := &blockingSocket{c: c, raw: socket, conn: socket, woken: make(chan struct{}, 1)}
 	c.socket, c.copying = p, true
 	p.stalled = time.AfterFunc(time.Hour, p.checkStall)
 	p.stalled.Stop()
 	go p.run()
 }
 
-func (p *portable) run() {
+func (p *blockingSocket) run() {
 	c, s := p.c, p.c.server
 	defer c.close()
-	defer context.AfterFunc(s.life, p.close)()
-	defer context.AfterFunc(s.open, p.wake)()
-	if s.TLS != nil && !p.secure() {
+	defer context.AfterFunc(s.untilClose, p.close)()
+	defer context.AfterFunc(s.untilShutdown, p.wake)()
+	if s.TLS != nil && !p.handshakeTLS() {
 		return
 	}
-	for s.life.Err() == nil {
+	for s.untilClose.Err() == nil {
 		if now := time.Now(); !now.Before(p.nextTick) {
-			p.nextTick = now.Add(s.tick())
-			if c.tick(s.Cache.Now()) == outcomeClose {
+			p.nextTick = now.Add(s.tickInterval())
+			if c.checkTimeouts(s.Cache.Now()) == outcomeClose {
 				return
 			}
 		}
 		p.waited = false
-		outcome := c.turn()
+		outcome := c.runTurn()
 		if outcome == outcomeClose {
 			return
 		}
@@ -70,15 +69,15 @@ func (p *portable) run() {
 			select {
 			case <-p.woken:
 			case <-time.After(time.Until(p.nextTick)):
-			case <-s.life.Done():
+			case <-s.untilClose.Done():
 			}
 		}
 	}
 }
 
-// secure runs the TLS handshake. A client that starts without one goes on to its
+// handshakeTLS runs the TLS handshake. A client that starts without one goes on to its
 // protocol, only to be told.
-func (p *portable) secure() bool {
+func (p *blockingSocket) handshakeTLS() bool {
 	c, s := p.c, p.c.server
 	_ = p.raw.SetDeadline(time.Now().Add(s.HandshakeTimeout))
 	first := make([]byte, 1)
@@ -91,7 +90,7 @@ func (p *portable) secure() bool {
 		return true
 	}
 	conn := tls.Server(p.conn, s.TLS)
-	if err := conn.HandshakeContext(s.open); err != nil {
+	if err := conn.HandshakeContext(s.untilShutdown); err != nil {
 		c.Abort(shuffle.ErrUnauthorized.Errorf("TLS handshake: %w", err))
 		return true // to linger, so that the client gets the alert
 	}
@@ -113,7 +112,7 @@ func (c *prefixed) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (p *portable) read(b []byte) (int, error) {
+func (p *blockingSocket) read(b []byte) (int, error) {
 	deadline := p.nextTick
 	if p.c.server.draining.Load() {
 		deadline = time.Now().Add(drainRead)
@@ -146,7 +145,7 @@ func (p *portable) read(b []byte) (int, error) {
 	return 0, errWouldBlock
 }
 
-func (p *portable) wake() {
+func (p *blockingSocket) wake() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	select {
@@ -158,7 +157,7 @@ func (p *portable) wake() {
 	}
 }
 
-func (p *portable) write(buffers [][]byte, _ bool) (int, error) {
+func (p *blockingSocket) write(buffers [][]byte, _ bool) (int, error) {
 	c, timeout := p.c, p.c.server.IdleTimeout
 	if !c.trusted {
 		timeout = c.server.HandshakeTimeout
@@ -166,7 +165,7 @@ func (p *portable) write(buffers [][]byte, _ bool) (int, error) {
 	c.account(cap(c.in.bytes) + cap(c.out.bytes) + cap(c.out.copied))
 	_ = p.conn.SetWriteDeadline(time.Now().Add(timeout))
 	p.writing.Store(true)
-	p.stalled.Reset(crowdedTimeout)
+	p.stalled.Reset(lowMemoryTimeout)
 	defer func() { p.writing.Store(false); p.stalled.Stop() }()
 	// The deadline is for one write, so a write must be short enough for a slow peer.
 	const longest = 2 * outputLimit
@@ -183,22 +182,22 @@ func (p *portable) write(buffers [][]byte, _ bool) (int, error) {
 	return int(n), err
 }
 
-// checkStall ends a write that has waited for long, once the server is crowded.
-func (p *portable) checkStall() {
+// checkStall ends a write that has waited for long, once the server is low on memory.
+func (p *blockingSocket) checkStall() {
 	switch {
 	case !p.writing.Load():
-	case p.c.server.crowded():
+	case p.c.server.lowOnMemory():
 		p.close()
 	default:
-		p.stalled.Reset(crowdedTimeout)
+		p.stalled.Reset(lowMemoryTimeout)
 	}
 }
 
-func (p *portable) sendFiles([]segment) (int, Path, error) {
+func (p *blockingSocket) sendFiles([]segment) (int, Path, error) {
 	return 0, PathCopy, errors.ErrUnsupported
 }
 
-func (p *portable) closeWrite() {
+func (p *blockingSocket) closeWrite() {
 	if half, ok := p.raw.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	} else {
@@ -206,6 +205,4 @@ func (p *portable) closeWrite() {
 	}
 }
 
-func (p *portable) close() { _ = p.raw.Close() }
-
-func diskFault(err error) bool { return errors.Is(err, syscall.EIO) }
+func (p *blockingSocket) close() { _ = p.raw.Close() }
