@@ -33,16 +33,20 @@ func (c *Cache) Load(ctx context.Context, want *Want, opener Opener, table *Tabl
 	}
 
 	f, index, err := c.open(ctx, want.Key, opener)
+	shortage := errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 	c.loading.finish(want.Key, mine, func() {
-		if err != nil || f.entry.path == "" {
+		switch {
+		case shortage || err != nil && ctx.Err() != nil:
+			// The failure says nothing about the output, so an entry that it has stays.
+		case err != nil || f.entry.path == "":
 			c.indexes.drop(want.Key)
-			return
+		default:
+			c.indexes.add(f.entry)
+			c.files.keep(f)
 		}
-		c.indexes.add(f.entry)
-		c.files.keep(f)
 	})
 	switch {
-	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM):
+	case shortage:
 		c.CloseIdleFiles()
 		return nil, shuffle.ErrBusy.Errorf("%v", err)
 	case err != nil:
