@@ -59,7 +59,7 @@ func (r *rig) awaitFullSocket() {
 }
 
 func TestSlowClientsOfOneLoopGetTheirOwnBytesInAnyMixOfSizes(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		rng := rand.New(rand.NewPCG(1, 0))
 		lengths := make([]int, 100)
 		for m := range lengths {
@@ -111,7 +111,7 @@ func TestSlowClientsOfOneLoopGetTheirOwnBytesInAnyMixOfSizes(t *testing.T) {
 }
 
 func TestATableOfManyEmptyBlocksIsSplit(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		const spans = wire.MaxSpans
 		one, blocks := r.addMaps(0)
 		r.start(engine.Options{})
@@ -122,7 +122,7 @@ func TestATableOfManyEmptyBlocksIsSplit(t *testing.T) {
 }
 
 func TestAFileThatShrinksWithinABatchNeverShiftsItsNeighbours(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		const size, victim = 40 << 10, 2
 		spans, blocks := r.addMaps(slices.Repeat([]int{size}, 5)...)
 		shrinking := r.Add(id.Output(victim, 0), size)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestEachSizeTakesItsPath(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		o := r.Add(id.Output(0, 0), 512, piece/2, 0, piece+10)
 		r.start(engine.Options{})
 		c := r.connect()
@@ -43,7 +43,7 @@ func TestEachSizeTakesItsPath(t *testing.T) {
 }
 
 func TestASpanNeverGetsMoreThanItsCap(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		o := r.Add(id.Output(0, 0), 100, 0, 200, 300, 2*piece)
 		r.start(engine.Options{})
 		c := r.connect()
@@ -57,7 +57,7 @@ func TestASpanNeverGetsMoreThanItsCap(t *testing.T) {
 }
 
 func TestOneSpansFailureSparesItsNeighbours(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		o := r.Add(id.Output(0, 0), 100)
 		r.start(engine.Options{})
 		c, stale := r.connect(), spanOf(o, 0, 0)
@@ -75,7 +75,7 @@ func TestOneSpansFailureSparesItsNeighbours(t *testing.T) {
 }
 
 func TestANameWrittenAgainIsNeverServedFromTheCache(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		r.start(engine.Options{})
 		c := r.connect()
 		for round := range 6 {
@@ -93,7 +93,7 @@ func TestANameWrittenAgainIsNeverServedFromTheCache(t *testing.T) {
 }
 
 func TestAFileThatShrinksIsAnErrorOrAClose(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		r.start(engine.Options{})
 		for m, size := range []int{1000, piece} {
 			o, c := r.Add(id.Output(m, 0), 10, size), r.connect()
@@ -112,7 +112,7 @@ func TestAFileThatShrinksIsAnErrorOrAClose(t *testing.T) {
 }
 
 func TestMoreOutputsThanTheCachesHold(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		const maps, maxBytes = 300, 100 << 10
 		var spans []wire.Span
 		var want [][]byte
@@ -139,7 +139,7 @@ func TestMoreOutputsThanTheCachesHold(t *testing.T) {
 }
 
 func TestAHungDiskStallsOnlyItsOwnBlocks(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		sick, well := r.Add(id.Output(0, 0), 10), r.Add(id.Output(1, 0), 10)
 		sick.Disk = "sick"
 		_, release := r.hold(0)
@@ -182,7 +182,7 @@ func TestOneHungFileIsBusyThoughItsDiskAnswersOthers(t *testing.T) {
 }
 
 func TestWorkForAClosedConnectionReachesNoOther(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		secret, own := r.Add(id.Output(0, 0), 100), r.Add(id.Output(1, 0), 100)
 		reached, release := r.hold(0)
 		r.start(engine.Options{Loops: 1})
@@ -200,7 +200,7 @@ func TestWorkForAClosedConnectionReachesNoOther(t *testing.T) {
 }
 
 func TestAClientThatDoesNotReadHoldsLittleAndLosesNothing(t *testing.T) {
-	onBothDrivers(t, func(r *rig) {
+	withAndWithoutBatches(t, func(r *rig) {
 		const spans = 8000
 		o := r.Add(id.Output(0, 0), 8000)
 		r.start(engine.Options{Loops: 1})

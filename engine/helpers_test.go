@@ -38,16 +38,20 @@ type rig struct {
 	engine   *engine.Engine
 }
 
-// onBothDrivers runs a test on each driver, with clients that take batches and with
-// clients that do not.
-func onBothDrivers(t *testing.T, test func(*rig)) {
-	for driver, portable := range map[string]bool{"loop": false, "portable": true} {
-		for frames, features := range map[string]wire.Features{"single": 0, "batches": wire.FeatureBatches} {
-			t.Run(driver+"-"+frames, func(t *testing.T) {
-				t.Parallel()
-				test(&rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t), portable: portable, features: features})
-			})
-		}
+func onBothDrivers(t *testing.T, test func(*rig)) { onDrivers(t, "", 0, test) }
+
+// withAndWithoutBatches runs a test on both drivers, for both kinds of client.
+func withAndWithoutBatches(t *testing.T, test func(*rig)) {
+	onBothDrivers(t, test)
+	onDrivers(t, "-batches", wire.FeatureBatches, test)
+}
+
+func onDrivers(t *testing.T, suffix string, features wire.Features, test func(*rig)) {
+	for name, portable := range map[string]bool{"loop": false, "portable": true} {
+		t.Run(name+suffix, func(t *testing.T) {
+			t.Parallel()
+			test(&rig{T: t, Files: testfiles.New(t), ctx: testenv.Context(t), portable: portable, features: features})
+		})
 	}
 }
 

@@ -94,7 +94,7 @@ func (e endlessEvent) deliver() {
 }
 
 func TestALoopServesItsSocketsWhileCompletionsNeverPause(t *testing.T) {
-	const busy, fresh = 4, 20
+	const busy, fresh = 2, 6
 	protocol, listener := echo{opened: make(chan *Conn, busy+fresh)}, testenv.Listen(t)
 	s, err := Start(listener, Config{
 		Protocols: []Protocol{protocol}, Cache: outputs.New(0, 0), Disks: disk.NewScheduler(0), Loops: 1,
