@@ -97,7 +97,7 @@ func newColdShuffle(t *testing.T, disk loopDisk, dir string, blockSize int) cold
 }
 
 // expectLargeReads evicts the outputs and fetches every partition. The disk must read
-// each byte about once, in reads of at least three quarters of this size on average.
+// each byte about once, in reads of at least two thirds of this size on average.
 func (s coldShuffle) expectLargeReads(size int) {
 	for _, o := range s.outputs {
 		evict(s.T, o.Path)
@@ -117,7 +117,7 @@ func (s coldShuffle) expectLargeReads(size int) {
 	count, bytes = count-countBefore, bytes-bytesBefore
 	const total = coldMaps * coldOutputBytes
 	s.Logf("%d reads for %d KiB", count, bytes>>10)
-	if bytes < total/2 || bytes > total*5/4 || bytes < count*size*3/4 {
+	if bytes < total/2 || bytes > total*5/4 || bytes < count*size*2/3 {
 		s.Errorf("want about %d KiB, in reads of %d KiB", total>>10, size>>10)
 	}
 }

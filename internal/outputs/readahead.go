@@ -66,7 +66,9 @@ func (f *File) Warm(e shuffle.Extent, queue *disk.Queue) error {
 	}
 	if how != accessCachestat {
 		chunks.add(needed, f.entry.size)
-		chunks.cold.Store(wasCold)
+		// A fast disk can answer the advice before the probe, so a file that has just
+		// missed stays cold. Otherwise each new chunk would cost a miss on an event loop.
+		chunks.cold.Store(wasCold || chunks.cold.Load() && f.cache.misses.any())
 	}
 	return nil
 }
@@ -117,7 +119,7 @@ func (f *File) awaitPages(e shuffle.Extent) error {
 // A chunkSet remembers which chunks of a file the workers have read of late, where
 // the kernel will not say.
 type chunkSet struct {
-	cold atomic.Bool // the last read of new chunks had to wait for the disk
+	cold atomic.Bool // chunks that are not in the set are probably not in memory
 
 	mu   sync.Mutex
 	bits []uint64
