@@ -8,7 +8,7 @@ import (
 
 // A Budget is memory that writers and reads draw on, in bytes. Each waits in
 // Acquire only for the least it needs to go on. It takes more through TryAcquire,
-// and only while a quarter of the budget, or 64 MiB, stays free. A read that is not
+// and only while a quarter of the budget (up to 64 MiB) stays free. A read that is not
 // being consumed gives its read-ahead back when the budget runs short, so a task can
 // have several reads and writers open. A Budget must be safe for concurrent use.
 type Budget interface {
