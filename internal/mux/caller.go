@@ -35,8 +35,8 @@ func NewCaller(addr string, config Config) *Caller {
 // server's errors are *wire.Error. If a connection that was already open turns
 // out to be dead, the request is sent once more on a new one.
 //
-// A call may take longer than Config.Timeout, for as long as the server answers
-// pings.
+// A listing or removal may take longer than Config.Timeout, for as long as the
+// server answers pings.
 func (c *Caller) Call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
 	return c.call(ctx, func(string) bool { return false }, kind, request, reply)
 }

@@ -3,6 +3,7 @@ package mux
 import (
 	"bufio"
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -22,13 +23,19 @@ type link struct {
 	conn   net.Conn
 	app    string // the only one that the server speaks for, if it has only that one's key
 	send   chan []byte
-	heard  atomic.Int64  // reads so far
+	heard  atomic.Int64  // signs of life so far; see receive
 	pings  chan struct{} // asks transmit to send a ping
 	pinged atomic.Int64  // one more than heard was at the last ping
 
 	mu      sync.Mutex
 	lastID  uint32
-	waiting map[uint32]chan answer
+	waiting map[uint32]waiter
+}
+
+// A waiter is a request that has not been answered.
+type waiter struct {
+	kind     wire.Kind
+	answered chan answer
 }
 
 type answer struct {
@@ -39,7 +46,7 @@ type answer struct {
 func newLink(parent context.Context, addr string, config Config) *link {
 	l := &link{
 		addr: addr, config: config, ready: make(chan struct{}),
-		send: make(chan []byte), pings: make(chan struct{}, 1), waiting: map[uint32]chan answer{},
+		send: make(chan []byte), pings: make(chan struct{}, 1), waiting: map[uint32]waiter{},
 	}
 	l.life, l.fail = context.WithCancelCause(parent)
 	return l
@@ -78,7 +85,7 @@ func (l *link) transmit() {
 		case <-l.pings:
 			// Nobody reads the answer, since its arrival is all that matters. A
 			// server that does not know pings answers too, with "unsupported".
-			id, _ := l.expect()
+			id, _ := l.expect(wire.KindPing)
 			frame, _ = wire.AppendFrame(nil, wire.KindPing, id, nil) // an empty body always fits
 		case <-l.life.Done():
 			return
@@ -102,44 +109,74 @@ func (l *link) ping(heard int64) {
 	}
 }
 
-// Read notes each sign of life.
-func (l *link) Read(p []byte) (int, error) {
-	defer l.heard.Add(1)
-	return l.conn.Read(p)
+// mayTakeLong reports whether a healthy server can be at work on a request for
+// longer than the timeout. Any other takes so long only if a disk hangs, and then
+// an answered ping would keep the call waiting for ever.
+func mayTakeLong(kind wire.Kind) bool {
+	return kind == wire.KindRemove || kind == wire.KindList || kind == wire.KindTrackerClear
 }
 
+// A signReader counts each read as a sign of life.
+type signReader struct {
+	io.Reader
+	heard *atomic.Int64
+}
+
+func (r signReader) Read(p []byte) (int, error) {
+	defer r.heard.Add(1)
+	return r.Reader.Read(p)
+}
+
+// receive hands out the answers. Each is a sign of life while it arrives, except
+// those to a node's polls, which keep coming while a tracker's disk hangs.
 func (l *link) receive() error {
-	r := bufio.NewReader(l)
+	r := bufio.NewReader(l.conn)
 	for {
-		header, body, err := readFrame(r, wire.MaxBody)
+		head, err := r.Peek(wire.HeaderLen)
+		if err != nil {
+			return err
+		}
+		var source io.Reader = signReader{r, &l.heard}
+		if next, err := wire.ParseHeader(head); err == nil && l.kindOf(next.ID) == wire.KindTrackerPoll {
+			source = r
+		}
+		header, body, err := readFrame(source, wire.MaxBody)
 		if err != nil {
 			return err
 		}
 		if header.ID == 0 && header.Kind == wire.KindError {
 			return Refusal(body)
 		}
-		if waiter := l.forget(header.ID); waiter != nil {
-			waiter <- answer{header.Kind, body}
+		if answered := l.forget(header.ID); answered != nil {
+			answered <- answer{header.Kind, body}
 		}
 	}
 }
 
-func (l *link) expect() (uint32, chan answer) {
+func (l *link) expect(kind wire.Kind) (uint32, chan answer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.lastID++; l.lastID == 0 || l.waiting[l.lastID] != nil; {
+	l.lastID++
+	for l.lastID == 0 || l.waiting[l.lastID].answered != nil {
 		l.lastID++
 	}
-	l.waiting[l.lastID] = make(chan answer, 1)
-	return l.lastID, l.waiting[l.lastID]
+	w := waiter{kind, make(chan answer, 1)}
+	l.waiting[l.lastID] = w
+	return l.lastID, w.answered
+}
+
+func (l *link) kindOf(id uint32) wire.Kind {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.waiting[id].kind
 }
 
 func (l *link) forget(id uint32) chan answer {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	waiter := l.waiting[id]
+	w := l.waiting[id]
 	delete(l.waiting, id)
-	return waiter
+	return w.answered
 }
 
 func (l *link) call(ctx context.Context, within func(app string) bool, kind wire.Kind, request, reply wire.Message) error {
@@ -153,14 +190,14 @@ func (l *link) call(ctx context.Context, within func(app string) bool, kind wire
 	if l.app != "" && !within(l.app) {
 		return Outside(l.addr, l.app)
 	}
-	id, answered := l.expect()
+	id, answered := l.expect(kind)
 	defer l.forget(id)
 	frame, err := wire.AppendFrame(nil, kind, id, request)
 	if err != nil {
 		return err
 	}
-	// After two thirds of the timeout in silence the server is pinged, and has the
-	// last third to show that it is at work.
+	// After two thirds of the timeout in silence the server may be pinged, and has
+	// the last third to show that it is at work.
 	grace := l.config.Timeout / 3
 	silence := time.NewTimer(l.config.Timeout - grace)
 	defer silence.Stop()
@@ -178,9 +215,7 @@ func (l *link) call(ctx context.Context, within func(app string) bool, kind wire
 			case inGrace:
 				l.fail(shuffle.ErrUnavailable.Errorf("%s was silent for %v", l.addr, l.config.Timeout))
 			default:
-				// A Describe reads one file. If that takes so long, the disk hangs,
-				// and an answered ping would keep the call waiting for ever.
-				if kind != wire.KindDescribe {
+				if mayTakeLong(kind) {
 					l.ping(heard)
 				}
 				inGrace = true

@@ -45,6 +45,8 @@ func (s *slowServer) serve(conn net.Conn) {
 		case wire.KindPing:
 			s.pings.Add(1)
 			answer(wire.KindError, wire.ErrorOf(shuffle.ErrUnsupported))
+		case wire.KindTrackerPoll:
+			time.AfterFunc(7*time.Second, func() { answer(wire.KindReply, &wire.TrackerNews{}) })
 		default:
 			time.AfterFunc(s.work, func() { answer(wire.KindReply, nil) })
 		}
@@ -64,6 +66,7 @@ func TestOnlyASilentServerTimesOut(t *testing.T) {
 		"at work":         {wire.KindRemove, 305 * second, never, nil, 305 * second, 10},
 		"silent":          {wire.KindRemove, never, second, shuffle.ErrUnavailable, 30 * second, 1},
 		"silent later":    {wire.KindRemove, never, 60 * second, shuffle.ErrUnavailable, 110 * second, 3},
+		"a stuck tracker": {wire.KindTrackerAdd, never, never, shuffle.ErrUnavailable, 30 * second, 0},
 		"stuck on a file": {wire.KindDescribe, never, never, shuffle.ErrUnavailable, 30 * second, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,4 +91,25 @@ func TestOnlyASilentServerTimesOut(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnsweredPollsDoNotHideAStuckCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &slowServer{work: 24 * time.Hour, stopsAt: 24 * time.Hour}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		l := newLink(ctx, "server", Config{Dial: server.dial, Timeout: DefaultTimeout})
+		go l.run()
+		go func() {
+			for err := error(nil); err == nil; {
+				err = l.call(ctx, nil, wire.KindTrackerPoll, nil, nil)
+			}
+		}()
+		time.Sleep(5 * time.Minute)
+		start := time.Now()
+		err := l.call(ctx, nil, wire.KindTrackerAdd, nil, nil)
+		if took := time.Since(start); !errors.Is(err, shuffle.ErrUnavailable) || took != DefaultTimeout {
+			t.Errorf("got %v after %v", err, took)
+		}
+	})
 }
