@@ -3,7 +3,6 @@
 package access
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -54,6 +53,10 @@ func (s *Secret) Text() (string, error) {
 	if err != nil {
 		return "", cli.Usagef("%s: %w", source, err)
 	}
+	// Random bytes can start like this too, so it is no error.
+	if strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") {
+		s.cmd.PrintErrf("warning: %s: the secret starts with the byte order mark of UTF-16; if it is text, save it as UTF-8\n", source)
+	}
 	if utf8.ValidString(text) && strings.TrimSpace(text) != text {
 		s.cmd.PrintErrf("warning: %s: the secret begins or ends with a space or blank line, which counts as part of it\n", source)
 	}
@@ -62,14 +65,11 @@ func (s *Secret) Text() (string, error) {
 
 // secretText drops what editors add: a byte order mark and one line ending.
 func secretText(content []byte) (string, error) {
-	utf16 := bytes.HasPrefix(content, []byte("\xff\xfe")) || bytes.HasPrefix(content, []byte("\xfe\xff"))
 	text := strings.TrimPrefix(string(content), "\ufeff")
 	text = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 	switch {
 	case len(content) > maxSecret:
 		return "", fmt.Errorf("a secret has at most %s", cli.FormatSize(maxSecret))
-	case utf16 && bytes.Count(content, []byte{0}) >= len(content)/4:
-		return "", errors.New("the file is UTF-16; save it as UTF-8")
 	case strings.TrimSpace(text) == "":
 		return "", errors.New("the secret is empty; make one with: openssl rand -hex 32")
 	}

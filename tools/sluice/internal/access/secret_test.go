@@ -1,8 +1,12 @@
 package access
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
 
 func TestSecretText(t *testing.T) {
@@ -16,10 +20,26 @@ func TestSecretText(t *testing.T) {
 	}
 	for content, says := range map[string]string{
 		"": "empty", "\r\n": "empty", " \n\n": "empty", "\ufeff": "empty",
-		"\xff\xfeh\x00u\x00s\x00h\x00": "UTF-16", strings.Repeat("hush", maxSecret): "at most",
+		strings.Repeat("hush", maxSecret): "at most",
 	} {
 		if _, err := secretText([]byte(content)); err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%.20q gave %v; want an error with %q", content, err, says)
+		}
+	}
+}
+
+func TestAByteOrderMarkGetsAWarning(t *testing.T) {
+	for content, warns := range map[string]bool{"\xff\xfeh\x00i\x00": true, "\xfe\xff\x4e\x0b": true, "h\x00i\x00": false} {
+		var stderr strings.Builder
+		cmd := new(cobra.Command)
+		cmd.SetErr(&stderr)
+		secret := NewSecret(cmd, "secret", "a secret")
+		secret.file = filepath.Join(t.TempDir(), "secret")
+		if err := os.WriteFile(secret.file, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if text, err := secret.Text(); text != content || err != nil || strings.Contains(stderr.String(), "UTF-16") != warns {
+			t.Errorf("%q gave %q, %v and %q", content, text, err, &stderr)
 		}
 	}
 }
