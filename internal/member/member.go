@@ -31,11 +31,12 @@ type Config struct {
 }
 
 const (
-	// The pause after a failed poll doubles from minPause to maxPause. A tracker
-	// that refuses the call is asked again after refusedPause.
-	minPause     = 50 * time.Millisecond
-	maxPause     = 2 * time.Second
-	refusedPause = 20 * time.Second
+	// The pause after a failed poll doubles from minPause to maxPause. It is
+	// longer if the tracker refuses the call or the key, which it counts as an error.
+	minPause        = 50 * time.Millisecond
+	maxPause        = 2 * time.Second
+	minRefusedPause = 10 * time.Second
+	maxRefusedPause = 5 * time.Minute
 	// maxPolls allows one poll, and the next one that makes the tracker answer it.
 	maxPolls = 2
 )
@@ -189,7 +190,7 @@ func (m *Member) fail(err error, lastPause time.Duration) time.Duration {
 		}
 	}
 	if m.unsupported || errors.Is(err, shuffle.ErrUnauthorized) {
-		return refusedPause
+		return min(max(2*lastPause, minRefusedPause), maxRefusedPause)
 	}
 	return min(max(2*lastPause, minPause), maxPause)
 }
