@@ -24,3 +24,5 @@ func (r *Registry) HookedClient(options ClientOptions, hook Hook) *Client {
 }
 
 func (c *Client) CachedBytes() int64 { return c.cache.bytes }
+
+func (r *Registry) InterceptDisk(before func() error) { r.journal.Intercept(before) }

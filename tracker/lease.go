@@ -3,6 +3,7 @@ package tracker
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -119,8 +120,9 @@ func (r *Registry) endLeasesUntilClosed() {
 		}
 		var ended []string
 		tick = nil
+		stalled := !r.diskKeepsUp()
 		_, _ = r.apply(func(now time.Time) error { // It fails only after Close.
-			if now.Sub(last) > leaseStall || r.diskError() != nil {
+			if stalled || now.Sub(last) > leaseStall {
 				r.state.RestartLeases(now)
 			}
 			last, ended = now, r.state.EndLeases(now)
@@ -143,11 +145,10 @@ func (r *Registry) noteLease() {
 	}
 }
 
-// diskError returns why the last write failed. Renewals are refused meanwhile.
-func (r *Registry) diskError() error {
-	if r.journal == nil {
-		return nil
-	}
-	_, err := r.journal.Status()
-	return err
+// diskKeepsUp reports whether the changes so far are stored, or soon. Renewals wait
+// for that like any change, so a disk that hangs or fails holds them up.
+func (r *Registry) diskKeepsUp() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), leaseStall)
+	defer cancel()
+	return r.awaitStored(ctx, math.MaxUint64) == nil
 }

@@ -54,6 +54,19 @@ func Open(dir string, log *slog.Logger) (*Journal, error) {
 	return j, nil
 }
 
+// Intercept has before called ahead of each commit, which fails with its error. It
+// lets tests make the disk hang or fail, and must not be called during a commit.
+func (j *Journal) Intercept(before func() error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.commit = func(changes []state.Change) error {
+		if err := before(); err != nil {
+			return err
+		}
+		return j.db.commit(changes)
+	}
+}
+
 // Each calls record for every stored record, in the order of their keys. The
 // slices are valid only during the call.
 func (j *Journal) Each(record func(key, value []byte) error) error { return j.db.each(record) }
