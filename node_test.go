@@ -244,7 +244,15 @@ func TestANodeLeavesNothingBehind(t *testing.T) {
 	t.Setenv("TMPDIR", temp)
 	listener := testenv.Listen(t)
 	before := testenv.Descriptors(t)
+	// A killed node leaves its owner file unlocked.
+	killed := filepath.Join(temp, "sluice-node-1")
+	must(t, os.MkdirAll(filepath.Join(killed, "app"), 0o700))
+	must(t, os.WriteFile(filepath.Join(killed, ".owner"), []byte("x"), 0o600))
 	node := start(t, sluice.Options{})
+	must(t, start(t, sluice.Options{}).Close())
+	if dirs, _ := os.ReadDir(temp); len(dirs) != 1 || dirs[0].Name() == filepath.Base(killed) {
+		t.Fatalf("want only the live node's directory: %v", dirs)
+	}
 	must(t, node.Register(t.Context(), id, 1, 3))
 	write(t, node, 0)
 	must(t, node.Close())

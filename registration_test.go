@@ -2,6 +2,7 @@ package sluice_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,7 +54,9 @@ func TestStragglersOfADeadRunAreRefused(t *testing.T) {
 				}
 				var status shuffle.MapStatus
 				must(t, status.UnmarshalBinary(carried[m]))
-				if added, err := workers[0].Tracker().Add(ctx, id, status); err != nil || !added.Ignored {
+				// A tracker that cannot know why the status is late says so in an error.
+				added, err := workers[0].Tracker().Add(ctx, id, status)
+				if added.Ignored != stored || errors.Is(err, shuffle.ErrLost) == stored {
 					t.Fatalf("the carried status of map %d: %+v, %v", m, added, err)
 				}
 			}
@@ -62,6 +65,49 @@ func TestStragglersOfADeadRunAreRefused(t *testing.T) {
 			}
 			wantRead(t, workers[0], id, runMaps(t, id, maps, 0, "live", workers...))
 		})
+	}
+}
+
+func TestKeptStatusesAreRefusedWithTheRemedy(t *testing.T) {
+	const maps = 12
+	ctx, c := t.Context(), newCluster(t, tracker.Options{}, false)
+	workers := c.workers(3)
+	driver := workers[0]
+	must(t, driver.Register(ctx, id, maps, 1))
+	var kept []shuffle.MapStatus
+	for m := range maps {
+		commit, err := begin(t, workers[m%3], id.Output(m, 0), "x").Commit(ctx)
+		must(t, err)
+		kept = append(kept, commit.Status)
+	}
+	c.restartTracker()
+	must(t, driver.Register(ctx, id, maps, 1))
+	if _, err := driver.Tracker().AddAll(ctx, id, kept); !errors.Is(err, shuffle.ErrLost) || !strings.Contains(err.Error(), "Epoch 0") {
+		t.Fatalf("got %v", err)
+	}
+	for m := range kept {
+		kept[m].Epoch = 0
+	}
+	_, err := driver.Tracker().AddAll(ctx, id, kept)
+	must(t, err)
+	wantRead(t, driver, id, strings.Repeat("x", maps))
+}
+
+func TestAStoreFreesANameThatARestartedTrackerRegisters(t *testing.T) {
+	ctx, c := t.Context(), newCluster(t, tracker.Options{}, false)
+	workers := c.workers(3)
+	fill(t, id, 9, "first", workers...)
+	must(t, workers[0].RemoveApp(ctx, id.App))
+	awaitFiles(t, id.App, 0, workers...)
+	c.restartTracker()
+	c.settle(workers...)
+	wantRead(t, workers[0], id, fill(t, id, 9, "second", workers...))
+
+	// A removal in the store alone, after the registration, still holds.
+	_, err := workers[1].Store().Remove(ctx, shuffle.ShuffleScope(id))
+	must(t, err)
+	if _, err := workers[1].Create(ctx, id.Output(0, 1), sluice.WriteOptions{}); !errors.Is(err, shuffle.ErrRemoved) {
+		t.Errorf("got %v", err)
 	}
 }
 

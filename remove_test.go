@@ -52,16 +52,6 @@ func TestRemovalReachesEveryNode(t *testing.T) {
 	}
 }
 
-func TestExpiryDeletesFilesButSparesALeasedApp(t *testing.T) {
-	workers := newCluster(t, tracker.Options{Expiry: time.Second}, false).workers(3)
-	_, err := workers[0].Tracker().Lease(t.Context(), bystander.App, 5*time.Second)
-	must(t, err)
-	kept := fill(t, bystander, 9, "kept", workers...)
-	fill(t, id, 9, "run", workers...)
-	awaitFiles(t, id.App, 0, workers...)
-	wantRead(t, workers[0], bystander, kept)
-}
-
 func TestCommitsThatRaceARemovalLeaveNothing(t *testing.T) {
 	ctx, c := t.Context(), newCluster(t, tracker.Options{}, false)
 	workers := c.workers(6)

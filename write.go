@@ -246,7 +246,7 @@ func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuf
 
 func (n *Node) add(ctx context.Context, id shuffle.OutputID, status shuffle.MapStatus) error {
 	added, err := n.tracker.Add(ctx, id.ID, status)
-	if err == nil && added.Ignored {
+	if errors.Is(err, shuffle.ErrLost) || err == nil && added.Ignored {
 		return shuffle.ErrLost.Errorf("the tracker ignored output %v: it began before %v was declared lost, or before the shuffle was registered anew", id, n.location)
 	}
 	return err

@@ -1,10 +1,12 @@
 package blockstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -56,38 +58,49 @@ func (s *Store) Discard(ctx context.Context, outputs []shuffle.OutputInfo) error
 			return err
 		}
 	}
-	const perLock = 64 // Commits wait while the lock is held.
-	var failures error
-	for some := range slices.Chunk(slices.Clone(outputs), perLock) {
+	var failure error
+	for some := range slices.Chunk(slices.Clone(outputs), removalBatch) {
 		h, err := s.lock(ctx)
 		if err != nil {
 			return err
 		}
-		err = errors.Join(h.missed, h.each(ctx, func(d *disk) error { return d.dropUnchanged(some) }))
-		h.release()
-		if failures == nil {
-			failures = err
+		locks, err := h.locks, h.missed
+		trash := make([][]string, len(locks))
+		for i, l := range locks {
+			var failed error
+			trash[i], failed = under(ctx, l, func() ([]string, error) { return l.trashUnchanged(some) }, nil)
+			err = errors.Join(err, failed)
 		}
+		h.release()
+		for i, l := range locks {
+			err = errors.Join(err, l.deleteTrash(ctx, trash[i]))
+		}
+		failure = cmp.Or(failure, err)
 	}
-	return failures
+	return failure
 }
 
-func (d *disk) dropUnchanged(outputs []shuffle.OutputInfo) error {
+// trashUnchanged removes the outputs that still have the given content ids, and
+// returns their entries in the trash.
+func (d *disk) trashUnchanged(outputs []shuffle.OutputInfo) (trash []string, _ error) {
 	for _, want := range outputs {
 		have, err := d.describe(want.ID)
 		if err == nil && have.Content == want.Content {
-			_, err = d.dropOutput(want.ID, d.fs.RemoveAll)
+			var r removal
+			r, err = d.remove(shuffle.OutputScope(want.ID))
+			trash = append(trash, r.trash...)
 		}
 		if err != nil && !isMissing(err) {
-			return err
+			return trash, err
 		}
 	}
-	return nil
+	return trash, nil
 }
 
-// Reuse lifts the tombstones of a shuffle and of its app before their time. It is
-// for a name that a tracker has registered again.
-func (s *Store) Reuse(ctx context.Context, id shuffle.ID) error {
+// Reuse lifts the tombstones of a shuffle and of its app early, if they are from
+// before a time or that time is zero. It is for a name that a tracker has
+// registered again.
+func (s *Store) Reuse(ctx context.Context, id shuffle.ID, before time.Time) error {
 	if err := id.Validate(); err != nil {
 		return err
 	}
@@ -97,6 +110,15 @@ func (s *Store) Reuse(ctx context.Context, id shuffle.ID) error {
 	}
 	defer h.release()
 	return h.each(ctx, func(d *disk) error {
-		return errors.Join(d.lift(shuffle.AppScope(id.App)), d.lift(shuffle.ShuffleScope(id)))
+		return errors.Join(d.liftOlder(shuffle.AppScope(id.App), before), d.liftOlder(shuffle.ShuffleScope(id), before))
 	})
+}
+
+func (d *disk) liftOlder(scope shuffle.Scope, before time.Time) error {
+	limit := time.Since(before)
+	left, exists, err := d.tombstone(scope)
+	if age := d.store.opts.TombstoneTTL - left; !exists || !before.IsZero() && age < limit {
+		return err
+	}
+	return d.lift(scope)
 }

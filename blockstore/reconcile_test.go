@@ -3,6 +3,7 @@ package blockstore_test
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
@@ -39,7 +40,11 @@ func TestDiscardSparesWhatWasWrittenSince(t *testing.T) {
 	if err := write(0); !errors.Is(err, shuffle.ErrRemoved) {
 		t.Fatalf("under a tombstone: %v", err)
 	}
-	testenv.Must(t, store.Reuse(ctx, id))
+	testenv.Must(t, store.Reuse(ctx, id, time.Now().Add(-time.Minute)))
+	if err := write(0); !errors.Is(err, shuffle.ErrRemoved) {
+		t.Fatalf("under a later tombstone: %v", err)
+	}
+	testenv.Must(t, store.Reuse(ctx, id, time.Time{}))
 	for m := range maps {
 		testenv.Must(t, write(m))
 	}

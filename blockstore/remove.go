@@ -82,8 +82,8 @@ func (s *Store) isRemoving(scope shuffle.Scope) bool {
 	return s.removing[scope] > 0
 }
 
-// removalBatch is how many shuffles Remove takes from a disk before it lets others
-// have the lock.
+// removalBatch is how many shuffles Remove, or outputs Discard, takes from a disk
+// before it lets others have the lock.
 const removalBatch = 64
 
 // A removal is the progress of Remove on one disk.

@@ -54,8 +54,8 @@ type MapStatus struct {
 	Content  ContentID
 	Sizes    []Size // one for each partition
 	// Epoch is the tracker's epoch when the map began, which ties the output to one
-	// registration of the shuffle. A tracker ignores it under any other, or if the
-	// executor was since declared lost. Zero means now, and is never ignored.
+	// registration of the shuffle. A tracker refuses it under any other, or if the
+	// executor was since declared lost. Zero means now, and is never refused.
 	Epoch uint64
 }
 

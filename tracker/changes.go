@@ -25,8 +25,8 @@ func (c *Client) Register(ctx context.Context, id shuffle.ID, maps, partitions i
 // Added says what became of a status.
 type Added struct {
 	// Ignored is set if the map began before its executor or host was declared
-	// lost, or under another registration of the shuffle's id. The tracker has not
-	// kept the output.
+	// lost, or before an earlier shuffle of this id was removed. The tracker has
+	// not kept the output.
 	Ignored bool
 	// Current is the attempt that readers of the map get, or -1 if it has none.
 	// The first attempt to arrive stays current while a copy of it lives; later
@@ -36,6 +36,10 @@ type Added struct {
 
 // Add registers a map's output. Adding it again changes nothing. The same attempt
 // and content id at another location is a copy.
+//
+// It fails with [shuffle.ErrLost] if the status's Epoch is from before the shuffle
+// was registered and the tracker knows of no loss or removal since, as after a
+// restart with nothing stored. To vouch for such an output, set its Epoch to 0.
 func (c *Client) Add(ctx context.Context, id shuffle.ID, status shuffle.MapStatus) (Added, error) {
 	added, err := c.AddAll(ctx, id, []shuffle.MapStatus{status})
 	if err != nil {

@@ -19,6 +19,7 @@ type model struct {
 	removed  map[shuffle.ID]bool
 	losses   []modelLoss
 	step     int
+	started  int // the step of the last restart
 }
 
 type modelShuffle struct {
@@ -27,7 +28,8 @@ type modelShuffle struct {
 	// its copies in order of arrival.
 	maps [][][]shuffle.MapStatus
 	had  []bool
-	born int // the step
+	// started is the step at which the tracker that registered it started.
+	started int
 }
 
 type modelLoss struct {
@@ -73,9 +75,12 @@ func (m *model) add(id shuffle.ID, status shuffle.MapStatus, began int) (tracker
 	if err != nil {
 		return tracker.Added{}, err
 	}
-	ignored := began < s.born || slices.ContainsFunc(m.losses, func(l modelLoss) bool {
+	ignored := slices.ContainsFunc(m.losses, func(l modelLoss) bool {
 		return l.step > began && (l.app == "" || l.app == id.App) && l.takes(status.Location)
 	})
+	if !ignored && began < s.started {
+		return tracker.Added{}, shuffle.ErrLost
+	}
 	sameName := func(o shuffle.MapStatus) bool {
 		return o.Map == status.Map && o.Attempt == status.Attempt && o.Location == status.Location
 	}
@@ -236,7 +241,7 @@ func (w *walk) next() {
 		if w.removed[id] {
 			want = shuffle.ErrRemoved
 		} else if s == nil {
-			want, w.shuffles[id] = nil, &modelShuffle{partitions, make([][][]shuffle.MapStatus, maps), make([]bool, maps), w.step}
+			want, w.shuffles[id] = nil, &modelShuffle{partitions, make([][][]shuffle.MapStatus, maps), make([]bool, maps), w.started}
 		}
 		w.same("register", nil, c.Register(ctx, id, maps, partitions), nil, want)
 	case dice < 70:
@@ -268,6 +273,7 @@ func (w *walk) next() {
 	case dice < 94 && w.rig.options.Dir != "":
 		before := w.rig.registry.Stats()
 		w.rig.restart()
+		w.started = w.step
 		after := w.rig.registry.Stats()
 		w.same("bytes held after a restart", after.Bytes, nil, before.Bytes, nil)
 	case dice < 120:

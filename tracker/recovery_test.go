@@ -27,12 +27,31 @@ func TestRegistrationsDifferThoughTheClockStandsStill(t *testing.T) {
 			for _, epoch := range append(epochs, info.Epoch+uint64(time.Hour)) {
 				late := statusOf(0, 0, "a", 1)
 				late.Epoch = epoch
-				if added, err := c.Add(t.Context(), id, late); err != nil || !added.Ignored {
+				if added, err := c.Add(t.Context(), id, late); !errors.Is(err, shuffle.ErrLost) {
 					t.Fatalf("epoch %d under %d: %+v, %v", epoch, info.Epoch, added, err)
 				}
 			}
 			epochs = append(epochs, info.Epoch)
 		}
+	})
+}
+
+func TestAnEpochFromBeforeRegisterCountsUnlessAnEarlierRunCanHaveIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, c, later := t.Context(), open(t, tracker.Options{}).Client(), shuffle.ID{App: "later"}
+		must(t, c.Register(ctx, id, 1, 1))
+		info, err := c.Describe(ctx, id)
+		must(t, errors.Join(err, c.Register(ctx, later, 1, 1)))
+		status := statusOf(0, 0, "a", 1)
+		status.Epoch = info.Epoch
+		if added, err := c.Add(ctx, later, status); err != nil || added.Ignored {
+			t.Fatalf("%+v, %v", added, err)
+		}
+		must(t, c.RemoveShuffle(ctx, later))
+		time.Sleep(25 * time.Hour) // The tracker forgets the removal.
+		must(t, c.Register(ctx, later, 1, 1))
+		_, err = c.Add(ctx, later, status)
+		wantKind(t, err, shuffle.ErrLost)
 	})
 }
 
@@ -139,67 +158,6 @@ func TestNodesAreListedInPagesAndFallSilent(t *testing.T) {
 		time.Sleep(62 * time.Minute)
 		if left := len(registry.Nodes()); left != 0 {
 			t.Errorf("%d nodes are still listed", left)
-		}
-	})
-}
-
-func TestALeaseLastsWhileItsHolderLives(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, registry := t.Context(), open(t, tracker.Options{Expiry: time.Minute})
-		observer, cut := registry.Client(), make(chan struct{})
-		driver := registry.HookedClient(tracker.ClientOptions{}, func(_ context.Context, request, _ wire.Message, pass func() error) error {
-			select {
-			case <-cut:
-				if registry.Stats().Leases > 0 {
-					return shuffle.ErrUnavailable
-				}
-			default:
-			}
-			return pass()
-		})
-		defer driver.Close()
-		lease, err := driver.Lease(ctx, id.App, 10*time.Second)
-		must(t, err)
-		released, err := driver.Lease(ctx, "released", time.Second)
-		must(t, errors.Join(err, released.Release(ctx), driver.Register(ctx, id, 1, 1)))
-		time.Sleep(10 * time.Minute)
-		close(cut)
-		time.Sleep(7 * time.Second)
-		_, err = observer.Describe(ctx, id)
-		must(t, errors.Join(err, lease.Err(), observer.Register(ctx, shuffle.ID{App: "released"}, 1, 1)))
-
-		<-lease.Done()
-		wantKind(t, lease.Err(), shuffle.ErrRemoved)
-		_, err = observer.Describe(ctx, id)
-		wantKind(t, err, shuffle.ErrRemoved)
-		_, err = driver.Lease(ctx, id.App, time.Second)
-		wantKind(t, err, shuffle.ErrRemoved)
-	})
-}
-
-func TestARestartEndsNoLeaseEarly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, options := t.Context(), tracker.Options{Dir: t.TempDir()}
-		registry := open(t, options)
-		driver := registry.Client()
-		for app := range 20 {
-			_, err := driver.Lease(ctx, fmt.Sprint(app), time.Minute)
-			must(t, errors.Join(err, driver.Register(ctx, shuffle.ID{App: fmt.Sprint(app)}, 1, 1)))
-		}
-		must(t, driver.Close())
-		for range 3 {
-			time.Sleep(59 * time.Second)
-			if stats := registry.Stats(); stats.Shuffles != 20 || stats.Leases != 20 {
-				t.Fatalf("%+v", stats)
-			}
-			must(t, registry.Close())
-			time.Sleep(time.Hour)
-			registry = open(t, options)
-		}
-		time.Sleep(61 * time.Second)
-		must(t, registry.Close())
-		if stats := open(t, options).Stats(); stats.Shuffles != 0 || stats.Leases != 0 {
-			t.Errorf("%+v", stats)
 		}
 	})
 }

@@ -20,9 +20,9 @@ type Options struct {
 	// Dir is where the registry keeps its state, so that nothing it acknowledged
 	// is lost when the process dies. Empty means in memory only.
 	Dir string
-	// Expiry removes a shuffle that for so long was not registered, added to,
+	// Expiry forgets a shuffle that for so long was not registered, added to,
 	// looked up or waited for. The time starts again at Open. Zero means never.
-	// Nodes that have joined delete its files. An app under a lease is spared.
+	// Its files stay until it is removed. An app under a lease is spared.
 	Expiry time.Duration
 	// TombstoneTTL is how long Register refuses the id of a removed shuffle or app.
 	// To other calls the id stays ErrRemoved until it is registered again, or a

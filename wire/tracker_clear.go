@@ -25,14 +25,14 @@ func (m *TrackerFates) Decode(body []byte) error {
 	return c.err
 }
 
-// A TrackerFate says what became of a shuffle's name. It is zero if the tracker
-// remembers no removal.
+// A TrackerFate says what became of a shuffle's name.
 type TrackerFate struct {
-	Removed bool
-	Reused  bool // the name was registered again after the removal
-	// Millis is, for a reused name, the age of a moment midway between the removal
-	// and the new registration. Otherwise it is how long the name stays taken.
-	Millis int64
+	Removed     bool  // on request; an expiry does not count
+	Registered  bool  // now, and so after any removal
+	TakenMillis int64 // for how much longer a removed name cannot be registered
+	// AgeMillis is the age of a moment that parts the name's earlier use from its
+	// present one, or 0 if that moment has not come. See docs/protocol-tracker.md.
+	AgeMillis int64
 }
 
 // TrackerFatesReply has one fate for each shuffle of a [TrackerFates].
@@ -42,7 +42,8 @@ type TrackerFatesReply struct{ Fates []TrackerFate }
 func (m *TrackerFatesReply) Append(b []byte) []byte {
 	b = appendInt(b, len(m.Fates))
 	for _, fate := range m.Fates {
-		b = appendInt(appendBool(appendBool(b, fate.Removed), fate.Reused), fate.Millis)
+		b = appendBool(appendBool(b, fate.Removed), fate.Registered)
+		b = appendInt(appendInt(b, fate.TakenMillis), fate.AgeMillis)
 	}
 	return b
 }
@@ -50,8 +51,11 @@ func (m *TrackerFatesReply) Append(b []byte) []byte {
 // Decode implements Message.
 func (m *TrackerFatesReply) Decode(body []byte) error {
 	c := cursor{b: body}
-	m.Fates = trackerList(&c, TrackerMaxItems, 3, "the number of fates", func() TrackerFate {
-		return TrackerFate{Removed: c.bool(), Reused: c.bool(), Millis: c.upTo(trackerMaxMillis, "a time")}
+	m.Fates = trackerList(&c, TrackerMaxItems, 4, "the number of fates", func() TrackerFate {
+		return TrackerFate{
+			Removed: c.bool(), Registered: c.bool(),
+			TakenMillis: c.upTo(trackerMaxMillis, "a time"), AgeMillis: c.upTo(trackerMaxMillis, "an age"),
+		}
 	})
 	return c.err
 }

@@ -69,7 +69,7 @@ var trackerGolden = []struct {
 	{"nodes", &TrackerNodes{"a:1"}, "03613a31"},
 	{"nodes reply", &TrackerNodesReply{[]TrackerMember{{TrackerNode{trackerAt, 5, 9, TrackerNodeFull}, true, 7}}, true}, "01 0f 026531 0768313a37333337 00 05 09 01 01 07 01"},
 	{"fates", &TrackerFates{[]shuffle.ID{trackerID}}, "01 03617070 07"},
-	{"fates reply", &TrackerFatesReply{[]TrackerFate{{true, false, 300}}}, "01 01 00 ac02"},
+	{"fates reply", &TrackerFatesReply{[]TrackerFate{{true, false, 300, 5}}}, "01 01 00 ac02 05"},
 	{"clear", &TrackerClear{"app", []string{"a:1"}}, "03617070 01 03613a31"},
 	{"locate", &TrackerLocate{trackerID, 9, shuffle.Partition(1), []int{2, 300}}, "03617070 07 09 0102 02 02 ac02"},
 	{"locate reply", &TrackerLocateReply{2, []shuffle.Source{{Map: 1, Attempt: 2, Content: 0x10, Sizes: []shuffle.Size{73}, Locations: []shuffle.Location{trackerAt}}}},

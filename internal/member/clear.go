@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/wire"
@@ -18,7 +17,8 @@ import (
 //
 //   - While the name is still taken there is no later one, so the whole shuffle goes.
 //   - Once the name is free, outputs are listed first and the tracker is asked
-//     second. If the name is still removed, all that was listed is old.
+//     second. If the name is still removed, what was listed goes, unless it was
+//     written after the name became free, by a program that uses no tracker.
 //   - If the name is registered again, an output goes if the tracker does not have
 //     it and it was written well before that registration.
 
@@ -53,9 +53,9 @@ func askFates(ctx context.Context, client *tracker.Client, ids ...shuffle.ID) ([
 
 func (c *cleaner) clear(ctx context.Context, id shuffle.ID, fate wire.TrackerFate, asked time.Time) error {
 	scope := shuffle.ShuffleScope(id)
-	if !fate.Reused {
+	if !fate.Registered {
 		defer c.Forget(scope)
-		taken := clockContext{ctx, asked.Add(time.Duration(fate.Millis) * time.Millisecond)}
+		taken := clockContext{ctx, asked.Add(millis(fate.TakenMillis))}
 		if taken.Err() == nil {
 			_, err := c.Store.Remove(taken, scope)
 			if !errors.Is(err, context.DeadlineExceeded) {
@@ -87,11 +87,14 @@ func (c *cleaner) removedAmong(ctx context.Context, id shuffle.ID, listed []shuf
 	if err != nil || !fates[0].Removed {
 		return nil, err
 	}
-	if !fates[0].Reused {
+	age := millis(fates[0].AgeMillis)
+	if age > 0 {
+		before := asked.Add(-age)
+		listed = slices.DeleteFunc(listed, func(info shuffle.OutputInfo) bool { return !info.Modified.Before(before) })
+	}
+	if !fates[0].Registered {
 		return listed, nil
 	}
-	before := asked.Add(-time.Duration(fates[0].Millis) * time.Millisecond)
-	listed = slices.DeleteFunc(listed, func(info shuffle.OutputInfo) bool { return !info.Modified.Before(before) })
 	if len(listed) == 0 {
 		return nil, nil
 	}
@@ -119,6 +122,8 @@ func (c *cleaner) removedAmong(ctx context.Context, id shuffle.ID, listed []shuf
 	}), nil
 }
 
+func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
+
 // A clockContext fails from a deadline on. It reads the clocks each time that it
 // is asked, because a timer may not have fired yet when a frozen process resumes.
 type clockContext struct {
@@ -132,21 +137,4 @@ func (c clockContext) Err() error {
 		return context.DeadlineExceeded
 	}
 	return c.Context.Err()
-}
-
-// Begin runs begin, which starts an output in the store. If a tombstone stops it
-// although the tracker has registered the name again, it lifts that and runs begin
-// once more. So the tracker alone decides how long a removed name stays taken.
-func Begin(ctx context.Context, client *tracker.Client, store *blockstore.Store, id shuffle.ID, begin func() error) error {
-	err := begin()
-	if !errors.Is(err, shuffle.ErrRemoved) {
-		return err
-	}
-	if fates, failed := askFates(ctx, client, id); failed != nil || !fates[0].Reused {
-		return err
-	}
-	if err := store.Reuse(ctx, id); err != nil {
-		return err
-	}
-	return begin()
 }

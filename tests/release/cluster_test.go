@@ -37,6 +37,12 @@ func (c *cluster) upgrade(to version) {
 	c.start(to, to, c.service.Addr)
 }
 
+// join kills the service, and starts it again as a member of the tracker.
+func (c *cluster) join(v version) {
+	c.service.Kill()
+	c.service = testbin.StartCommand(c.t, c.command(v, "sluice", "serve", "--dir", c.storeDir, "--listen", c.service.Addr, "--join", c.tracker.Addr))
+}
+
 func (c *cluster) command(v version, program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(v.dir, program), args...)
 	cmd.Env = testbin.Environ()

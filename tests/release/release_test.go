@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
@@ -57,6 +58,55 @@ func TestRelease(t *testing.T) {
 		c.upgrade(today)
 		c.run(today, "task", "removed")
 	})
+
+	t.Run("what the release only forgot stays until it is removed", func(t *testing.T) {
+		checkExpiredFilesStay(t, release, today)
+	})
+
+	t.Run("a service that joins the release's tracker", func(t *testing.T) {
+		c := startCluster(t, release, today, "")
+		c.join(today)
+		c.run(today, "task", "write", "read", "remove", "removed")
+		stopped := c.tracker.Stop()
+		if strings.Contains(stopped.Stderr, "WARN") {
+			t.Errorf("the tracker logged\n%s", stopped.Stderr)
+		}
+	})
+}
+
+// checkExpiredFilesStay upgrades a tracker that has stored an expiry.
+func checkExpiredFilesStay(t *testing.T, release, today version) {
+	c := startCluster(t, release, release, "")
+	c.run(release, "task", "write")
+	c.tracker.Kill()
+	c.tracker = testbin.StartCommand(t, c.command(release, "sluice", "tracker", "--dir", c.stateDir, "--listen", "127.0.0.1:0", "--expiry", "10ms"))
+	testenv.Until(t, "the shuffle expires", func() bool { return strings.Contains(c.tracker.Stderr(), "idle shuffle") })
+	c.tracker.Stop()
+	c.upgrade(today)
+
+	// These commands reach the files only through the tracker's word to its nodes.
+	run := func(args ...string) {
+		if result := testbin.Spawn(t, c.command(today, "sluice", args...)).Wait(); result.Code != 0 {
+			t.Fatal(result.Stderr)
+		}
+	}
+	isStored := func(app string) bool {
+		_, err := os.Stat(filepath.Join(c.storeDir, app))
+		return err == nil
+	}
+	removeAndJoin := func(app, name string) {
+		run("rm", name, "--tracker", c.tracker.Addr)
+		c.join(today)
+		testenv.Until(t, app+" is cleared", func() bool { return !isStored(app) })
+	}
+	for _, marker := range []string{"first", "second"} {
+		run("put", marker+"/0/0", os.DevNull, "--dir", c.storeDir)
+		removeAndJoin(marker, marker)
+	}
+	if !isStored("tasks") {
+		t.Fatal("the expired shuffle was deleted")
+	}
+	removeAndJoin("tasks", "tasks/0")
 }
 
 // checkCommands takes a shuffle through put, get, ls and rm.

@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/sluice-shuffle/sluice"
 	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/tracker"
@@ -60,6 +63,33 @@ func TestJoinedServicesAreListedAndFollowRemovals(t *testing.T) {
 	testenv.Until(t, "the name is free", func() bool { return put(0).Code == 0 })
 	expectExit(t, testbin.Run(t, "serve", "--dir", root, "--join", head.Addr, "--advertise", "0.0.0.0:7337"), 2, "names no host")
 	expectExit(t, testbin.Run(t, "ls", "--nodes"), 2, "needs --tracker")
+}
+
+func TestJoinWithASecretAndTLS(t *testing.T) {
+	id, secret := sparktest.NewIdentity(t), fileWith(t, "a secret of this cluster")
+	pair := []string{"--tls-cert", id.CertFile, "--tls-key", id.KeyFile}
+	server := slices.Concat(pair, []string{"--tls-client-ca", id.CertFile, "--secret-file", secret})
+	head := testbin.Start(t, append([]string{"tracker"}, server...)...)
+	client := slices.Concat(pair, []string{"--tls-ca", id.CertFile, "--secret-file", secret, "--tracker", head.Addr})
+	serve := func(dir string, flags ...string) *testbin.Server {
+		return testbin.Start(t, slices.Concat([]string{"serve", "--dir", dir, "--join", head.Addr}, server, flags)...)
+	}
+	for says, stranger := range map[string]*testbin.Server{
+		"certificate": serve(t.TempDir()),
+		"secret":      serve(t.TempDir(), "--join-tls-ca", id.CertFile, "--secret-file", fileWith(t, "a secret of another cluster")),
+	} {
+		testenv.Until(t, "the log names the "+says, func() bool {
+			return regexp.MustCompile("out of touch.*" + says).MatchString(stranger.Stderr())
+		})
+	}
+	dir := t.TempDir()
+	testbin.Output(t, "put", "etl/0/0", fileWith(t, "block"), "--dir", dir)
+	testbin.Output(t, append([]string{"rm", "etl"}, client...)...)
+	joined := serve(dir, "--join-tls-ca", id.CertFile)
+	testenv.Until(t, "the service has cleared the app", func() bool { return len(filesUnder(t, dir)) == 0 })
+	if text := testbin.Output(t, append([]string{"ls", "--nodes"}, client...)...); strings.Count(text, " service ") != 1 || !strings.Contains(text, joined.Addr) {
+		t.Errorf("ls printed\n%s", text)
+	}
 }
 
 func TestAPutOfADeadRunIsRefused(t *testing.T) {

@@ -265,10 +265,12 @@ func (p *put) register(ctx context.Context, status shuffle.MapStatus) error {
 	}
 	added, err := p.tracker.Add(ctx, p.id.ID, status)
 	switch {
+	case errors.Is(err, shuffle.ErrLost):
+		return cli.Hint(shuffle.ErrLost.Errorf("the tracker refused %v: its shuffle was registered anew meanwhile", p.id), "Repeat this put if it belongs to the new run.")
 	case err != nil:
 		return err
 	case added.Ignored:
-		return cli.Hint(shuffle.ErrLost.Errorf("the tracker ignored %v: its host was removed, or its shuffle registered anew, meanwhile", p.id), "Repeat this put.")
+		return cli.Hint(shuffle.ErrLost.Errorf("the tracker ignored %v: its host or shuffle was removed meanwhile", p.id), "Repeat this put.")
 	case added.Current != p.id.Attempt:
 		p.cmd.PrintErrf("warning: readers get attempt %d of map %d while that lives; this one stands by\n", added.Current, p.id.Map)
 	}

@@ -29,7 +29,8 @@ func rmCommand() *cobra.Command {
 every service that it knows to hold one is asked.
 
 Readers of a removed app or shuffle are told so, and its name stays taken for the
-servers' --tombstone-ttl. Removing what is not there is no error.`,
+tracker's --tombstone-ttl, or with no tracker the services'. Removing what is not
+there is no error.`,
 		Example: `  sluice rm etl/1 --tracker head:7338
   sluice rm app-20260101120000-0001 --addr node1:7337,node2:7337`,
 		Args: cli.Args("NAME..."),
@@ -105,7 +106,7 @@ func (c *client) remove(ctx context.Context, scope shuffle.Scope) (removed remov
 	for i, addr := range addrs {
 		group.Go(func() error {
 			if counts[i], failures[i] = c.fetcher.Remove(ctx, addr, scope); failures[i] != nil && c.tracker != nil {
-				failures[i] = cli.Hint(failures[i], "The tracker has forgotten it, so repeat this with --addr for each service that failed.")
+				failures[i] = cli.Hint(failures[i], "The tracker has forgotten it, so repeat this with --addr for each service that failed, unless it runs with --join.")
 			}
 			return nil
 		})

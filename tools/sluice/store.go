@@ -26,7 +26,7 @@ func newStoreFlags(flags *pflag.FlagSet, dirUsage string) *storeFlags {
 }
 
 func tombstoneFlag(flags *pflag.FlagSet, ttl *time.Duration) {
-	flags.DurationVar(ttl, "tombstone-ttl", 0, "how long the name of a removed shuffle or app stays taken (default 10m)")
+	flags.DurationVar(ttl, "tombstone-ttl", 0, "how long the name of a removed shuffle or app stays taken; where there is a tracker, its setting holds (default 10m)")
 }
 
 func (f *storeFlags) options() blockstore.Options {

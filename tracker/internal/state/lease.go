@@ -22,8 +22,7 @@ func (s *State) Lease(m *wire.TrackerLease, now time.Time) (*wire.TrackerLeaseRe
 		return nil, err
 	}
 	if removal := s.mark(appMark(m.App)); removal != nil {
-		taken := !removal.lifted && now.Sub(removal.at) < s.config.TombstoneTTL
-		if taken || m.Epoch != 0 && m.Epoch < removal.epoch {
+		if s.takenFor(removal, now) > 0 || m.Epoch != 0 && m.Epoch < removal.epoch {
 			return nil, shuffle.ErrRemoved.Errorf("app %s was removed, or its lease ran out, at %s", m.App, removal.time())
 		}
 	}

@@ -12,15 +12,15 @@ import (
 // It answers only for the registration that the request's epoch belongs to.
 func (s *State) Locate(m *wire.TrackerLocate, now time.Time) (*wire.TrackerLocateReply, error) {
 	t, err := s.find(m.Shuffle)
+	if m.Epoch != 0 && (t == nil || !s.belongs(t, m.Epoch)) {
+		// Only ErrRemoved ends a read. After an expiry or a restart its files are still there.
+		if s.deletedSince(m.Shuffle, m.Epoch) {
+			return nil, shuffle.ErrRemoved.Errorf("shuffle %v was removed", m.Shuffle)
+		}
+		return nil, shuffle.ErrNotRegistered.Errorf("the tracker no longer has that registration of shuffle %v", m.Shuffle)
+	}
 	if err != nil {
 		return nil, err
-	}
-	if m.Epoch != 0 && !s.belongs(t, m.Epoch) {
-		kind := shuffle.ErrNotRegistered
-		if s.removedSince(t.id, m.Epoch) {
-			kind = shuffle.ErrRemoved
-		}
-		return nil, kind.Errorf("shuffle %v has been registered anew", t.id)
 	}
 	if err := m.Partitions.Validate(t.sizes.partitions); err != nil {
 		return nil, err

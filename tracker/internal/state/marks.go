@@ -33,6 +33,10 @@ type mark struct {
 	// Of a loss: the call that declared it, and its answer.
 	token   uint64
 	outputs int
+	// Of a shuffle or app: when a caller last asked for its removal. It is zero
+	// after an expiry, and in the marks of the first release, which did not tell the
+	// two apart. Nodes delete files only if it is set.
+	requested time.Time
 	// Of an app: it has registered a shuffle since, so the mark now only dates
 	// completions.
 	lifted bool
@@ -48,6 +52,17 @@ func registrationKey(id shuffle.ID) markKey {
 	key := shuffleMark(id)
 	key.kind = markRegistration
 	return key
+}
+
+// deletes reports whether the mark is of a removal that nodes are to carry out.
+func (m *mark) deletes() bool { return m != nil && !m.requested.IsZero() }
+
+// latest returns the time of the event, or of its last repetition.
+func (m *mark) latest() time.Time {
+	if m.requested.After(m.at) {
+		return m.requested
+	}
+	return m.at
 }
 
 func (m *mark) time() string { return m.at.UTC().Format(time.RFC3339) }
@@ -76,7 +91,7 @@ func (s *State) setMark(m *mark) {
 
 // Forget drops the removals and losses from before a time.
 func (s *State) Forget(before time.Time) {
-	for len(s.marks) > 0 && s.markOrder.Front().Value.(*mark).at.Before(before) {
+	for len(s.marks) > 0 && s.markOrder.Front().Value.(*mark).latest().Before(before) {
 		s.forgetOldest()
 	}
 }
@@ -84,6 +99,7 @@ func (s *State) Forget(before time.Time) {
 func (s *State) forgetOldest() {
 	m := s.markOrder.Remove(s.markOrder.Front()).(*mark)
 	delete(s.marks, m.key)
+	s.remembered = max(s.remembered, m.epoch)
 	s.version++
 	s.recordMarkGone(m)
 }

@@ -94,6 +94,10 @@ func (t *table) row(index int, group uint8) []shuffle.Size {
 
 // Add registers outputs, in order. If one is malformed it adds none; on any
 // other error, those before the one that failed stay.
+//
+// A status from outside the registration is never kept. Unless a loss or removal
+// explains it, it fails the call, after the others are added: the caller may be
+// restoring a restarted tracker, and must not take that for done.
 func (s *State) Add(m *wire.TrackerAdd, now time.Time) (*wire.TrackerAddReply, error) {
 	t, err := s.find(m.Shuffle)
 	if err != nil {
@@ -110,10 +114,13 @@ func (s *State) Add(m *wire.TrackerAdd, now time.Time) (*wire.TrackerAddReply, e
 		}
 	}
 	reply := &wire.TrackerAddReply{Results: make([]wire.TrackerAdded, len(m.Statuses))}
+	var foreign *shuffle.MapStatus
 	for i := range m.Statuses {
 		status := &m.Statuses[i]
 		result := wire.TrackerAdded{Ignored: s.stale(t, status), Current: -1}
-		if !result.Ignored {
+		if !result.Ignored && status.Epoch != 0 && !s.belongs(t, status.Epoch) {
+			foreign = status
+		} else if !result.Ignored {
 			if err := s.add(t, status); err != nil {
 				return nil, err
 			}
@@ -122,6 +129,10 @@ func (s *State) Add(m *wire.TrackerAdd, now time.Time) (*wire.TrackerAddReply, e
 			result.Current = e.first.attempt
 		}
 		reply.Results[i] = result
+	}
+	if foreign != nil {
+		return nil, shuffle.ErrLost.Errorf("output %v began before its shuffle was registered anew, so it may be a dead run's: "+
+			"run the map again, or, if you know that it is this run's, add its status with Epoch 0", t.id.Output(foreign.Map, foreign.Attempt))
 	}
 	return reply, nil
 }

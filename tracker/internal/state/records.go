@@ -21,7 +21,8 @@ import (
 //
 // A mark of kind 'r' holds the first epoch of a shuffle's registration, and one of
 // kind 'l' holds the term of an app's lease in its token. A release that does not
-// know these kinds reads them as marks that match nothing.
+// know these kinds reads them as marks that match nothing. The token of a removed
+// shuffle or app holds the time at which its removal was last requested, or 0.
 const (
 	recordEpoch = 'e'
 	recordMark  = 'm'
@@ -73,7 +74,11 @@ func (s *State) recordEpoch() {
 func (s *State) recordMark(m *mark) {
 	if s.config.Record {
 		b := big.AppendUint64(big.AppendUint64(nil, m.epoch), uint64(m.at.UnixNano()))
-		b = big.AppendUint64(big.AppendUint64(b, m.token), uint64(m.outputs))
+		token := m.token
+		if m.deletes() {
+			token = uint64(m.requested.UnixNano())
+		}
+		b = big.AppendUint64(big.AppendUint64(b, token), uint64(m.outputs))
 		s.record(m.key.bytes(), appendBool(b, m.lifted))
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
-// belongs reports whether an epoch was shown during this registration of the
-// shuffle. Registering raises the epoch, so no two registrations share one.
+// belongs reports whether an epoch is of this registration of the shuffle, or from
+// before it but after any earlier one had ended.
 func (s *State) belongs(t *table, epoch uint64) bool {
 	return t.firstEpoch <= epoch && epoch <= s.epoch
 }
@@ -28,21 +28,30 @@ func (s *State) removedSince(id shuffle.ID, epoch uint64) bool {
 	return removal != nil && epoch < removal.epoch
 }
 
-// Fate says whether a name was removed. A shuffle that the tracker merely does
-// not know has the zero fate, on which no node deletes anything.
+// deletedSince is removedSince for a removal that has files deleted.
+func (s *State) deletedSince(id shuffle.ID, epoch uint64) bool {
+	return s.removedSince(id, epoch) && s.lastRemoval(id).deletes()
+}
+
+// stragglerTime is the least time after a removal in which new files are taken
+// for those of its stragglers, however soon the name is free.
+const stragglerTime = time.Minute
+
+// Fate says whether a name was removed. One that the tracker does not know, or
+// that has only expired, was not, and no node deletes anything of it.
 func (s *State) Fate(id shuffle.ID, now time.Time) wire.TrackerFate {
-	removal := s.lastRemoval(id)
-	if removal == nil {
-		return wire.TrackerFate{}
-	}
-	if t := s.apps[id.App][id.Shuffle]; t != nil {
-		registrationAge := max(0, now.Sub(t.registered))
-		age := max(registrationAge, (registrationAge+now.Sub(removal.at))/2)
-		return wire.TrackerFate{Removed: true, Reused: true, Millis: age.Milliseconds() + 1}
-	}
-	fate := wire.TrackerFate{Removed: true}
-	if !removal.lifted {
-		fate.Millis = max(0, s.config.TombstoneTTL-now.Sub(removal.at)).Milliseconds()
+	removal, t := s.lastRemoval(id), s.apps[id.App][id.Shuffle]
+	fate := wire.TrackerFate{Removed: removal.deletes(), Registered: t != nil}
+	switch {
+	case fate.Registered:
+		age := max(0, now.Sub(t.registered))
+		if fate.Removed {
+			age = max(age, (age+now.Sub(removal.requested))/2)
+		}
+		fate.AgeMillis = age.Milliseconds() + 1
+	case fate.Removed:
+		fate.TakenMillis = s.takenFor(removal, now).Milliseconds()
+		fate.AgeMillis = max(0, min(now.Sub(removal.at)-s.config.TombstoneTTL, now.Sub(removal.requested)-stragglerTime)).Milliseconds()
 	}
 	return fate
 }
@@ -56,7 +65,7 @@ func (s *State) Changes(watches []wire.TrackerWatch) []wire.TrackerChange {
 			if w.Losses && w.Epoch < t.lossEpoch {
 				changes = append(changes, wire.TrackerChange{Watch: i})
 			}
-		} else if s.removedSince(w.Shuffle, w.Epoch) {
+		} else if s.deletedSince(w.Shuffle, w.Epoch) {
 			changes = append(changes, wire.TrackerChange{Watch: i, Removed: true})
 		}
 	}

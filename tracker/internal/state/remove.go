@@ -1,178 +1,30 @@
 package state
 
 import (
-	"cmp"
-	"math/bits"
-	"net"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
-	"github.com/sluice-shuffle/sluice/wire"
 )
-
-// RemoveOutput forgets an attempt at one location, if it is there and is not
-// known to hold other bytes.
-func (s *State) RemoveOutput(m *wire.TrackerRemoveOutput) (*wire.TrackerCount, error) {
-	only := wire.TrackerCopy{Map: m.Output.Map, Attempt: m.Output.Attempt, Location: m.Location, Content: m.Content}
-	return s.RemoveOutputs(&wire.TrackerRemoveOutputs{Shuffle: m.Output.ID, Copies: []wire.TrackerCopy{only}})
-}
-
-// RemoveOutputs is RemoveOutput for many. If one is malformed it forgets none.
-func (s *State) RemoveOutputs(m *wire.TrackerRemoveOutputs) (*wire.TrackerCount, error) {
-	for _, c := range m.Copies {
-		if err := cmp.Or(m.Shuffle.Output(c.Map, c.Attempt).Validate(), c.Location.Validate()); err != nil {
-			return nil, err
-		}
-	}
-	t, err := s.find(m.Shuffle)
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range m.Copies {
-		if c.Map >= len(t.maps) {
-			return nil, shuffle.ErrInvalid.Errorf("shuffle %v has %d maps, and so no map %d", t.id, len(t.maps), c.Map)
-		}
-	}
-	n := 0
-	for _, c := range m.Copies {
-		place := t.places.index[c.Location]
-		n += s.drop(t, c.Map, func(o output) bool {
-			return o.attempt == c.Attempt && o.place == place && (o.content == c.Content || o.content == 0 || c.Content == 0)
-		})
-	}
-	if n > 0 {
-		s.raiseEpoch()
-	}
-	return &wire.TrackerCount{Outputs: n}, nil
-}
-
-// fates returns what a location's outputs die with: its host, its address, and
-// unless a service holds them its executor. The keys name no app.
-func fates(l shuffle.Location) [3]markKey {
-	keys := [3]markKey{{kind: markHost, name: l.Addr}}
-	if host, _, err := net.SplitHostPort(l.Addr); err == nil {
-		keys[1] = markKey{kind: markHost, name: host}
-	}
-	if !l.Service {
-		keys[2] = markKey{kind: markExecutor, name: l.Executor}
-	}
-	return keys
-}
-
-// stale reports whether a completion began under another registration, or before
-// a loss or removal that would have taken its output.
-func (s *State) stale(t *table, status *shuffle.MapStatus) bool {
-	if status.Epoch == 0 || status.Epoch == s.epoch {
-		return false
-	}
-	if !s.belongs(t, status.Epoch) {
-		return true
-	}
-	since := func(key markKey) bool {
-		m := s.mark(key)
-		return m != nil && status.Epoch < m.epoch
-	}
-	for _, key := range fates(status.Location) {
-		if since(key) || since(markKey{kind: key.kind, app: t.id.App, name: key.name}) {
-			return true
-		}
-	}
-	return s.removedSince(t.id, status.Epoch)
-}
-
-// RemoveExecutor declares an executor lost.
-func (s *State) RemoveExecutor(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
-	return s.lose(markKey{kind: markExecutor, name: m.Name}, m, now)
-}
-
-// RemoveHost declares a host, or one address, lost.
-func (s *State) RemoveHost(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
-	host := m.Name
-	if len(host) > 2 && strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
-		host = host[1 : len(host)-1]
-	}
-	return s.lose(markKey{kind: markHost, name: host}, m, now)
-}
-
-// Retire is RemoveHost for one address, unless an output has no copy elsewhere.
-func (s *State) Retire(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
-	fate, sole := markKey{kind: markHost, name: m.Name}, 0
-	var buf [shuffle.MaxCopies]output
-	for t := range s.tables(m.App) {
-		leaving := t.placesOf(fate)
-		for index := 0; leaving != nil && index < len(t.maps); index++ {
-			list := t.maps[index].list(buf[:0])
-			all := groups(list)
-			staying := groups(slices.DeleteFunc(list, func(o output) bool { return leaving[o.place] }))
-			sole += bits.OnesCount32(all &^ staying)
-		}
-	}
-	if sole > 0 {
-		return nil, shuffle.ErrExists.Errorf("%.300s was not retired: it holds the only copy of %d outputs", m.Name, sole)
-	}
-	return s.lose(fate, m, now)
-}
-
-// placesOf says, by their numbers, which places share a fate. It is nil if none does.
-func (t *table) placesOf(fate markKey) []bool {
-	var sharing []bool
-	for location, place := range t.places.index {
-		if keys := fates(location); slices.Contains(keys[:], fate) {
-			if sharing == nil {
-				sharing = make([]bool, len(t.places.list))
-			}
-			sharing[place] = true
-		}
-	}
-	return sharing
-}
-
-func (s *State) lose(fate markKey, m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
-	if err := checkAppOrAll(m.App); err != nil {
-		return nil, err
-	}
-	if err := (shuffle.Location{Addr: m.Name}).Validate(); err != nil {
-		return nil, shuffle.KindOf(err).Errorf("%.300q cannot name an executor or a host", m.Name)
-	}
-	key := fate
-	key.app = m.App
-	// A retry must not take what a new executor of the same name has since added.
-	if old := s.mark(key); old != nil && m.Token != 0 && old.token == m.Token {
-		return &wire.TrackerCount{Outputs: old.outputs}, nil
-	}
-	n := 0
-	for t := range s.tables(m.App) {
-		lost := t.placesOf(fate)
-		for index := 0; lost != nil && index < len(t.maps); index++ {
-			n += s.drop(t, index, func(o output) bool { return lost[o.place] })
-		}
-	}
-	s.setMark(&mark{key: key, at: now, token: m.Token, outputs: n})
-	return &wire.TrackerCount{Outputs: n}, nil
-}
 
 // RemoveShuffle forgets a shuffle, and remembers that it did so even if the
 // shuffle was unknown: its registration may still be on its way.
 func (s *State) RemoveShuffle(id shuffle.ID, now time.Time) error {
 	t, err := s.find(id)
+	var earlier *mark
 	switch shuffle.KindOf(err) {
 	case 0:
 		s.dropTable(t)
 	case shuffle.ErrNotRegistered:
 	case shuffle.ErrRemoved:
-		return nil
+		earlier = s.lastRemoval(id)
+		if earlier.lifted {
+			earlier = s.mark(shuffleMark(id))
+		}
 	default:
 		return err
 	}
-	s.markRemoved(id, now)
+	s.markRemoved(shuffleMark(id), shuffle.ShuffleScope(id), earlier, now)
 	return nil
-}
-
-func (s *State) markRemoved(id shuffle.ID, now time.Time) {
-	s.setMark(&mark{key: shuffleMark(id), at: now})
-	s.events.Removed = append(s.events.Removed, shuffle.ShuffleScope(id))
 }
 
 // RemoveApp forgets every shuffle of an app, and remembers that it did so.
@@ -186,24 +38,47 @@ func (s *State) RemoveApp(app string, now time.Time) error {
 
 func (s *State) removeApp(app string, now time.Time) {
 	s.dropLease(app)
-	if old := s.mark(appMark(app)); old == nil || old.lifted {
-		for t := range s.tables(app) {
-			s.dropTable(t)
-		}
-		s.setMark(&mark{key: appMark(app), at: now})
-		s.events.Removed = append(s.events.Removed, shuffle.AppScope(app))
+	for t := range s.tables(app) {
+		s.dropTable(t)
 	}
+	earlier := s.mark(appMark(app))
+	if earlier != nil && earlier.lifted {
+		earlier = nil
+	}
+	s.markRemoved(appMark(app), shuffle.AppScope(app), earlier, now)
 }
 
-// Expire removes the shuffles that were last used before a time, and returns
-// their ids. It spares the apps that are under a lease.
+// markRemoved has the nodes delete a scope's files. If the scope was removed or
+// expired earlier and not registered since, its name stays taken no longer for that.
+func (s *State) markRemoved(key markKey, scope shuffle.Scope, earlier *mark, now time.Time) {
+	if earlier.deletes() && s.takenFor(earlier, now) > 0 {
+		return // Nothing can have been written since.
+	}
+	removal := &mark{key: key, at: now, requested: now}
+	if earlier != nil {
+		removal.at = earlier.at
+	}
+	s.setMark(removal)
+	s.events.Removed = append(s.events.Removed, scope)
+}
+
+// takenFor returns for how much longer a removal keeps its name from being registered.
+func (s *State) takenFor(removal *mark, now time.Time) time.Duration {
+	if removal == nil || removal.lifted {
+		return 0
+	}
+	return max(0, s.config.TombstoneTTL-now.Sub(removal.at))
+}
+
+// Expire forgets the shuffles that were last used before a time, and returns their
+// ids. It has no file deleted, and spares the apps that are under a lease.
 func (s *State) Expire(before, now time.Time) []shuffle.ID {
 	var expired []shuffle.ID
 	for t := range s.tables("") {
 		if _, leased := s.leases[t.id.App]; !leased && t.used.Load() < int64(before.Sub(t.loaded)) {
 			expired = append(expired, t.id)
 			s.dropTable(t)
-			s.markRemoved(t.id, now)
+			s.setMark(&mark{key: shuffleMark(t.id), at: now})
 		}
 	}
 	return expired

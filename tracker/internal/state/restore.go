@@ -31,6 +31,7 @@ func Restore(config Config, now time.Time, each func(record func(key, value []by
 	for _, m := range r.found {
 		r.restoreMark(m)
 	}
+	r.remembered = r.epoch
 	r.recordEpoch()
 	return r.State, nil
 }
@@ -87,6 +88,9 @@ func (r *restorer) restoreMark(m *mark) {
 		// stepped back to before the mark, its age starts again.
 		age := r.now.Sub(m.at)
 		m.at = r.now.Add(-max(0, age))
+		if m.token != 0 && (m.key.kind == markApp || m.key.kind == markShuffle) {
+			m.requested = r.now.Add(-max(0, r.now.Sub(time.Unix(0, int64(m.token)))))
+		}
 		if age < 0 {
 			r.recordMark(m)
 		}

@@ -34,6 +34,9 @@ type State struct {
 	// epoch rises whenever a shuffle is registered, an output or shuffle goes, or a
 	// loss is declared. It orders completions against those events.
 	epoch uint64
+	// remembered is the epoch from which on every removal still has its mark, and
+	// every epoch was shown by this process.
+	remembered uint64
 	// version rises with every change. It orders cached answers, and records on
 	// their way to the disk, against changes. It means nothing after a restart.
 	version uint64
@@ -61,8 +64,8 @@ type table struct {
 	// of the wall clock expires nothing. Readers set it too.
 	loaded time.Time
 	used   atomic.Int64
-	// firstEpoch is the epoch that the registration began with, or 0 if it was
-	// stored without one. lossEpoch is the first after an output was last dropped.
+	// firstEpoch is above every epoch of an earlier registration of the id, or 0 if
+	// none was stored. lossEpoch is the first after an output was last dropped.
 	firstEpoch, lossEpoch uint64
 	// The versions at which it was registered and last changed.
 	born, version uint64
@@ -82,7 +85,7 @@ type table struct {
 // New returns an empty State.
 func New(config Config) *State {
 	return &State{
-		config: config, epoch: config.Epoch, version: 1,
+		config: config, epoch: config.Epoch, remembered: config.Epoch, version: 1,
 		apps: map[string]map[int]*table{}, marks: map[markKey]*list.Element{}, leases: map[string]lease{},
 	}
 }
@@ -166,7 +169,10 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 	}
 	s.raiseEpoch()
 	t := s.insert(m, shift, now, now)
-	t.firstEpoch = s.epoch
+	t.firstEpoch = s.remembered
+	if removal := s.lastRemoval(t.id); removal != nil {
+		t.firstEpoch = max(t.firstEpoch, removal.epoch)
+	}
 	s.recordTable(t)
 	if app := s.mark(appMark(m.Shuffle.App)); app != nil && !app.lifted {
 		app.lifted = true
@@ -178,10 +184,7 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 // checkFree fails if a shuffle or its app was removed too lately to be reused.
 func (s *State) checkFree(id shuffle.ID, now time.Time) error {
 	for _, m := range [...]*mark{s.mark(appMark(id.App)), s.mark(shuffleMark(id))} {
-		if m == nil || m.lifted {
-			continue
-		}
-		if left := m.at.Add(s.config.TombstoneTTL).Sub(now); left > 0 {
+		if left := s.takenFor(m, now); left > 0 {
 			return fmt.Errorf("%w; pick another id, or wait %v until this one is free", s.checkAbsent(id), left.Truncate(time.Second)+time.Second)
 		}
 	}
