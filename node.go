@@ -99,6 +99,7 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 	}
 	n.closers = append(n.closers, n.tracker.Close)
 
+	servesStore := o.Engine.Resolver == nil && len(o.Engine.Catalogs) == 0
 	if o.Engine.Resolver == nil {
 		o.Engine.Resolver = n.store
 	}
@@ -118,7 +119,9 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 	n.closers = append(n.closers, n.fetcher.Close)
 
 	joining := member.Config{Tracker: n.tracker, Timeout: o.TrackerClient.Timeout, Store: n.store, Forget: n.forget, Logger: n.log}
-	if !o.Service { // A service announces itself.
+	// A service announces itself. A member clears only its store, so a node that
+	// serves anything else stays unlisted, and Remove calls it.
+	if !o.Service && servesStore {
 		joining.Location = n.location
 	}
 	n.member = member.Join(joining)

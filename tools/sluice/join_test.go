@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -63,6 +64,16 @@ func TestJoinedServicesAreListedAndFollowRemovals(t *testing.T) {
 	testenv.Until(t, "the name is free", func() bool { return put(0).Code == 0 })
 	expectExit(t, testbin.Run(t, "serve", "--dir", root, "--join", head.Addr, "--advertise", "0.0.0.0:7337"), 2, "names no host")
 	expectExit(t, testbin.Run(t, "ls", "--nodes"), 2, "needs --tracker")
+	if runtime.GOOS == "windows" {
+		return // It has no SIGTERM.
+	}
+	head.Stop()
+	testenv.Until(t, "a service logs why it is out of touch", func() bool {
+		return strings.Contains(services[2].Stderr(), "out of touch")
+	})
+	if log := services[2].Stderr(); strings.Contains(log, "context canceled") {
+		t.Errorf("it logged\n%s", log)
+	}
 }
 
 func TestJoinWithASecretAndTLS(t *testing.T) {

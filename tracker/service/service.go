@@ -49,7 +49,8 @@ func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, erro
 		defer done()
 	}
 	reply, err := s.registry.Answer(ctx, request)
-	if errors.Is(err, shuffle.ErrClosed) { // from afar that is a restart, and worth a retry
+	// From afar that is a restart, and worth a retry. An engine that stops cancels polls.
+	if errors.Is(err, shuffle.ErrClosed) || call.Kind == wire.KindTrackerPoll && errors.Is(err, context.Canceled) {
 		return nil, shuffle.ErrUnavailable.Errorf("the tracker is stopping")
 	}
 	return reply, err
