@@ -24,7 +24,7 @@ type locator struct {
 
 	mu      sync.Mutex
 	epoch   uint64 // up to which the read has been told of losses
-	failed  bool   // the last Locate got no answer
+	failed  bool   // a Locate has had no answer since the last Wait; the streams of a merge each make their own
 	offered map[shuffle.OutputID]shuffle.ContentID
 }
 
@@ -41,7 +41,9 @@ func (l *locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, err
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// An old tracker, or one that has forgotten the shuffle, would only say the same again.
-	l.failed = err != nil && !errors.Is(err, shuffle.ErrUnsupported) && !errors.Is(err, shuffle.ErrNotRegistered)
+	if err != nil && !errors.Is(err, shuffle.ErrUnsupported) && !errors.Is(err, shuffle.ErrNotRegistered) {
+		l.failed = true
+	}
 	if l.offered == nil {
 		l.offered = map[shuffle.OutputID]shuffle.ContentID{}
 	}
@@ -76,6 +78,7 @@ func (l *locator) allowsLocked(source shuffle.Source, current bool) bool {
 func (l *locator) Wait(ctx context.Context) error {
 	l.mu.Lock()
 	epoch, failed := l.epoch, l.failed
+	l.failed = false
 	l.mu.Unlock()
 	if failed {
 		select {
