@@ -43,6 +43,12 @@ func (s *Stream) next(p []byte) (n int, err error) {
 	}
 	if s.block == nil {
 		s.block, err = s.read.Next(s.ctx)
+		if errors.Is(err, io.EOF) {
+			// A standby attempt that is empty has no block to name it.
+			if attempt := s.read.Attempts()[s.Map]; attempt != s.Attempt {
+				s.Attempt = attempt
+			}
+		}
 		if err != nil {
 			return 0, err
 		}
