@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"testing"
@@ -16,8 +15,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 var (
@@ -28,8 +27,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if text := os.Getenv(writerVariable); text != "" {
-		if err := runWriter(text); err != nil {
+	if text := os.Getenv(jobVariable); text != "" {
+		if err := runJob(text); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
@@ -47,11 +46,10 @@ func TestChaos(t *testing.T) {
 	}
 	r := newRun(t, cmp.Or(*seed, rand.Uint64()))
 	t.Logf("seed %d", r.seed)
-	for _, s := range r.servers() {
-		s.kill()
-		s.start()
-		s.fresh = s.autopsy(s.descriptors())
-		s.start()
+	r.main.measureFresh()
+	for _, c := range r.clusters() {
+		c.awaitJoined(c.services...)
+		c.awaitIdle()
 	}
 	before := ownUsage(t)
 
@@ -71,12 +69,18 @@ func TestChaos(t *testing.T) {
 	}
 
 	r.checkNothingIsStored()
+	logs := 0
+	for _, c := range r.clusters() {
+		c.awaitIdle()
+		for _, s := range c.servers() {
+			s.mustLive()
+			logs += s.logged + len(s.Stderr())
+		}
+	}
 	testenv.Until(t, "the test's goroutines have ended", func() bool { return runtime.NumGoroutine() <= before.goroutines })
-	after, logs := ownUsage(t), 0
-	for _, s := range r.servers() {
-		u := s.autopsy(s.fresh.descriptors)
-		compare(t, s.name, s.fresh, u, 2)
-		logs += s.logged + len(s.Stderr())
+	after := ownUsage(t)
+	for _, s := range r.main.servers() { // The tracker comes last, and so has no client left.
+		compare(t, s.name, s.fresh, s.autopsy(s.fresh.descriptors), 2)
 	}
 	compare(t, "the test", before, after, 12+2*logs>>20) // the runtime keeps a record of each goroutine and socket
 }
@@ -87,7 +91,7 @@ func (r *run) storm() {
 	defer r.startClients()()
 	rng, started := r.random(faultStream, 0), time.Now()
 	network := r.networkCards()
-	all := slices.Concat(network, r.killCards())
+	all := slices.Concat(network, r.killCards(), r.silenceCards())
 	r.deal(rng, all, func() bool {
 		lacking := r.lacking(all)
 		if len(lacking) > 0 && time.Since(started) > *duration+hang {
@@ -101,36 +105,21 @@ func (r *run) storm() {
 
 // lacking lists what has yet to happen for the run to mean something.
 func (r *run) lacking(cards []card) []string {
-	faults, reads := []string{killWriter, flipOnDisk, deleteFile}, []string{sparkWay}
+	faults, reads := slices.Clone(driverFaults), []string{sparkWay}
 	for _, c := range cards {
 		faults = append(faults, c.name)
 	}
 	for _, way := range ways {
 		reads = append(reads, way.name)
 	}
-	lacking := slices.Concat(r.faults.lacks(faults...), r.exact.lacks(reads...),
-		r.events.lacks(retried, failedOver, readLocally, spilled, cancelled, copiedNode, ranAgain, refused+"removed", refused+"lost", refused+"corrupt"))
+	lacking := slices.Concat(r.faults.lacks(faults...), r.exact.lacks(reads...), r.events.lacks(
+		retried, failedOver, readLocally, spilled, cancelled, copiedNode, ranAgain, refused+"removed", refused+"lost", refused+"corrupt",
+		tookStandby, gatheredShared, retainedBlocks, leftSilentService, returnedWithFiles, announced, idledPastLease,
+		commitRefused(straggler, shuffle.ErrLost.Name()), commitRefused(retiredWriter, shuffle.ErrLost.Name())))
 	if r.peak < *connections {
 		lacking = append(lacking, fmt.Sprintf("%d connections at once, only %d", *connections, r.peak))
 	}
 	return lacking
-}
-
-// checkNothingIsStored looks for files that outlast their shuffle's removal and
-// a sweep, such as those of killed writers.
-func (r *run) checkNothingIsStored() {
-	ctx := testenv.Context(r.t)
-	for _, s := range r.services {
-		store, err := blockstore.Open(ctx, blockstore.Options{Dirs: []string{s.dir}})
-		testenv.Must(r.t, err)
-		testenv.Must(r.t, store.Sweep(ctx))
-		testenv.Must(r.t, store.Close())
-		for _, pattern := range []string{"chaos-*/*", ".sluice/tmp/*", ".sluice/trash/*"} {
-			if left, _ := filepath.Glob(filepath.Join(s.dir, pattern)); len(left) > 0 {
-				r.t.Errorf("%s still holds %v", s.name, left)
-			}
-		}
-	}
 }
 
 func ownUsage(t *testing.T) usage {

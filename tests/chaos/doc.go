@@ -1,4 +1,4 @@
-// Package chaos runs real writers, services and a tracker under seeded faults,
-// and checks every read against a model. It runs on Linux; see
+// Package chaos runs real writers, services and trackers under seeded faults,
+// and checks every read and every removal against a model. It runs on Linux; see
 // docs/reliability.md.
 package chaos

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,51 +15,95 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// A driver takes one shuffle from registration to removal, as an engine would.
+// A driver plays one scene, as an engine would.
 type driver struct {
 	*run
 	*model
+	slot     int
 	node     *sluice.Node
 	rng      *rand.Rand
 	attempts int64
+
+	holder    *child           // of the app's lease
+	held      *child           // a writer that has yet to commit
+	restarted string           // the fault that began this run of the job, if any
+	undeleted *model           // an earlier run that nobody has removed
+	noted     []shuffle.Source // the outputs that the tracker had before it forgot them
 }
 
-// drive runs shuffles one after another, showing each to the readers in a slot.
-func (r *run) drive(slot int) {
-	for n := slot; r.going(); n += len(r.slots) {
-		d := &driver{run: r, model: newModel(contents(r.seed), n), node: r.nodes[slot], rng: r.random(driverStream, n)}
-		publish := func(context.Context) error { r.slots[slot].Store(d.model); return nil }
-		steps := []func(context.Context) error{d.register, d.complete, publish, d.copy, d.linger, d.retire, d.linger, d.audit, d.remove}
-		if d.lossy {
-			steps = []func(context.Context) error{d.register, d.complete, publish, d.damage(flipOnDisk), d.linger, d.audit, d.damage(deleteFile), d.linger, d.audit, d.remove}
-		}
-		for _, step := range steps {
-			if err := d.persist(step); err != nil {
-				r.fail("the driver of %v: %v", d.id, err)
-				return
-			}
+// drive plays scenes one after another, showing each shuffle to the readers in a slot.
+func (r *run) drive(slot int, c *cluster, next func() scene) {
+	defer r.end()
+	for r.going() {
+		n := int(r.names.Add(1))
+		d := &driver{run: r, model: newModel(c, contents(r.seed), n), slot: slot, node: c.nodes[slot%len(c.nodes)], rng: r.random(driverStream, n)}
+		if err := d.play(next()); err != nil && !errors.Is(err, errStopped) {
+			r.fail("the driver of %v: %v", d.id, err)
+			return
 		}
 		r.events.add("shuffles written, read whole and removed")
 	}
 }
 
-// persist repeats a step for as long as its errors are explained.
-func (d *driver) persist(step func(context.Context) error) error {
+func (d *driver) play(s scene) error {
+	defer func() {
+		for _, c := range []*child{d.holder, d.held} {
+			if c != nil {
+				c.kill()
+			}
+		}
+	}()
+	for i, step := range s(d) {
+		if err := d.persist(step); err != nil {
+			return fmt.Errorf("step %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// pending is the error of a step that waits for something which has to come.
+type pending struct{ error }
+
+// persist repeats a step for as long as it is pending or its errors are explained.
+func (d *driver) persist(step step) error {
 	ctx, cancel := context.WithTimeout(d.t.Context(), hang)
 	defer cancel()
 	for {
-		if err := step(ctx); err == nil || !d.explains(err) || ctx.Err() != nil {
+		err := step(ctx)
+		_, waiting := errors.AsType[pending](err)
+		if err == nil || ctx.Err() != nil || !waiting && !d.explains(err) {
 			return err
 		}
+		if d.t.Failed() {
+			return errStopped
+		}
+		time.Sleep(pollEvery)
 	}
 }
 
 func (d *driver) register(ctx context.Context) error {
 	err := d.node.Register(ctx, d.id, mapCount, partitionCount)
-	if errors.Is(err, shuffle.ErrExists) { // the answer to an earlier try was lost
+	switch {
+	case errors.Is(err, shuffle.ErrExists): // the answer to an earlier try was lost
 		return nil
+	case errors.Is(err, shuffle.ErrRemoved) && d.reused: // the name is still taken
+		return pending{err}
 	}
 	return err
+}
+
+func (d *driver) publish(context.Context) error {
+	d.slots[d.slot].Store(d.model)
+	return nil
+}
+
+// nextAttemptAt returns a new attempt number that belongs on the first or second home.
+func (d *driver) nextAttemptAt(home int64) int64 {
+	d.attempts++
+	if d.attempts%2 != home {
+		d.attempts++
+	}
+	return d.attempts
 }
 
 // complete runs writers until no map is missing.
@@ -70,20 +113,15 @@ func (d *driver) complete(ctx context.Context) error {
 		if err != nil || len(missing) == 0 {
 			return err
 		}
-		d.with(func() {
-			if i := slices.IndexFunc(missing, func(i int) bool { return d.acked[i] }); i >= 0 && !d.lossy {
-				err = violated("the tracker forgot map %d, which it had acknowledged", missing[i])
-			} else if i >= 0 {
-				d.events.add(ranAgain)
+		if d.hasAcked(func(id shuffle.OutputID) bool { return slices.Contains(missing, id.Map) }) {
+			if !d.lossy {
+				return violated("the tracker lacks maps %v, and had acknowledged one of them", missing)
 			}
-		})
-		if err != nil {
-			return err
+			d.events.add(ranAgain)
 		}
 		d.attempts++
 		d.rng.Shuffle(len(missing), func(i, j int) { missing[i], missing[j] = missing[j], missing[i] })
-		maps, at := missing[:min(len(missing), mapCount/2)], d.services[d.homes[d.attempts%2]]
-		if err := d.spawnWriter(ctx, d.rng, d.model, maps, d.attempts, at); err != nil {
+		if err := d.spawnWriter(ctx, d.rng, d.model, missing[:min(len(missing), mapCount/2)], d.attempts); err != nil {
 			return err
 		}
 	}
@@ -94,21 +132,7 @@ func (d *driver) linger(context.Context) error {
 	return nil
 }
 
-func (d *driver) copy(ctx context.Context) error {
-	copied, err := d.nodes[d.spare].Copy(ctx, d.services[d.homes[0]].proxy.Addr(), shuffle.ShuffleScope(d.id))
-	if err == nil && copied.Outputs > 0 {
-		d.events.add(copiedNode)
-	}
-	return err
-}
-
-// retire withdraws the service that was copied.
-func (d *driver) retire(ctx context.Context) error {
-	_, err := d.node.Tracker().RemoveHost(ctx, d.id.App, d.services[d.homes[0]].proxy.Addr())
-	return err
-}
-
-func (d *driver) damage(fault string) func(context.Context) error {
+func (d *driver) damage(fault string) step {
 	return func(ctx context.Context) error { return d.spoil(ctx, fault) }
 }
 
@@ -122,8 +146,7 @@ func (d *driver) spoil(ctx context.Context, fault string) error {
 	i := d.rng.IntN(mapCount)
 	id := d.id.Output(i, found.Attempts()[i])
 	d.with(func() { d.damaged[id] = true })
-	path := filepath.Join(d.services[d.homes[id.Attempt%2]].dir, id.App, fmt.Sprint("shuffle_", id.Shuffle),
-		fmt.Sprintf("shuffle_%d_%d_%d.data", id.Shuffle, id.Map, id.Attempt))
+	path := d.path(id, "data")
 	if fault == deleteFile {
 		d.faults.add(deleteFile)
 		return os.Remove(path)
@@ -142,12 +165,16 @@ func (d *driver) spoil(ctx context.Context, fault string) error {
 	return err
 }
 
+func (d *driver) wholeQuery() *query {
+	return &query{run: d.run, model: d.model, node: d.node, rng: d.rng, maps: shuffle.Range{End: mapCount}, partitions: shuffle.Range{End: partitionCount}}
+}
+
 // audit reads the whole shuffle. Whatever has happened, that must come to succeed.
 func (d *driver) audit(ctx context.Context) error {
 	if err := d.complete(ctx); err != nil {
 		return err
 	}
-	q := query{model: d.model, node: d.node, rng: d.rng, maps: shuffle.Range{End: mapCount}, partitions: shuffle.Range{End: partitionCount}}
+	q := d.wholeQuery()
 	q.options.ReportLost = d.lossy
 	err := q.blocks(ctx)
 	if err != nil && !passing(err) {
@@ -157,17 +184,18 @@ func (d *driver) audit(ctx context.Context) error {
 }
 
 func (d *driver) remove(ctx context.Context) error {
-	d.with(func() { d.removing = true })
-	if err := d.node.Remove(ctx, d.id); err != nil {
+	return d.removeBy(func() error { return d.node.Remove(ctx, d.id) })
+}
+
+func (d *driver) removeApp(ctx context.Context) error {
+	return d.removeBy(func() error { return d.node.RemoveApp(ctx, d.id.App) })
+}
+
+func (d *driver) removeBy(call func() error) error {
+	d.beginRemoval()
+	if err := call(); err != nil {
 		return err
 	}
 	d.with(func() { d.removed = true })
-	// The tracker does not know of a retired service, nor of what killed writers
-	// committed and never registered.
-	for _, s := range d.services {
-		if _, err := d.node.Fetcher().Remove(ctx, s.proxy.Addr(), shuffle.ShuffleScope(d.id)); err != nil {
-			return err
-		}
-	}
 	return nil
 }

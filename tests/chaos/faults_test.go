@@ -17,14 +17,33 @@ const (
 	toSpark   = "Spark's protocol"
 )
 
-// The faults that are not a proxy's.
+// The faults that are dealt at random, besides those of the proxies.
 const (
-	killService = "kill -9: service"
-	killTracker = "kill -9: tracker"
-	killWriter  = "kill -9: writer"
-	flipOnDisk  = "disk: flipped byte"
-	deleteFile  = "disk: deleted file"
+	killService    = "kill -9: service"
+	killTracker    = "kill -9: tracker"
+	silenceService = "silence: service"
+	silenceTracker = "silence: tracker"
 )
+
+// The faults that drivers cause.
+const (
+	killWriter       = "kill -9: writer"
+	killDriver       = "kill -9: driver with a lease"
+	killUnstored     = "kill -9: tracker without stored state"
+	downPastLease    = "kill -9: tracker, for the term of a lease"
+	flipOnDisk       = "disk: flipped byte"
+	deleteFile       = "disk: deleted file"
+	restartStored    = "driver restarted with stragglers: tracker with stored state"
+	restartUnstored  = "driver restarted with stragglers: tracker without stored state"
+	retireService    = "service: retired under writers"
+	loseService      = "service: silenced and declared lost under a read"
+	removedWhileDown = "service: down during a removal and a restart of the tracker"
+)
+
+var driverFaults = []string{
+	killWriter, killDriver, killUnstored, downPastLease, flipOnDisk, deleteFile,
+	restartStored, restartUnstored, retireService, loseService, removedWhileDown,
+}
 
 func networkFault(route string, f faultproxy.Fault) string {
 	return fmt.Sprintf("%s: %s, %s", f.Action, route, f.Direction)
@@ -52,8 +71,8 @@ func (r *run) networkCards() (cards []card) {
 }
 
 func (r *run) arm(rng *rand.Rand, route string, f faultproxy.Fault) {
-	service := r.services[rng.IntN(serviceCount)]
-	proxy := map[string]*faultproxy.Proxy{toService: service.proxy, toTracker: r.tracker.proxy, toSpark: service.sparkProxy}[route]
+	service := r.main.services[rng.IntN(serviceCount)]
+	proxy := map[string]*faultproxy.Proxy{toService: service.proxy, toTracker: r.main.tracker.proxy, toSpark: service.sparkProxy}[route]
 	if f.After = rng.IntN(200); f.Direction == faultproxy.Down && route != toTracker && rng.IntN(2) == 0 {
 		f.After = rng.IntN(512 << 10) // in a payload, most likely
 	}
@@ -75,8 +94,27 @@ func (r *run) killCards() []card {
 		s.start()
 	}
 	return []card{
-		{killService, func(rng *rand.Rand) { restart(rng, killService, r.services[rng.IntN(serviceCount-1)]) }},
-		{killTracker, func(rng *rand.Rand) { restart(rng, killTracker, r.tracker) }},
+		{killService, func(rng *rand.Rand) { restart(rng, killService, r.main.services[rng.IntN(serviceCount-1)]) }},
+		{killTracker, func(rng *rand.Rand) { restart(rng, killTracker, r.main.tracker) }},
+	}
+}
+
+// silenceCards stop a process with its sockets open, every third time for longer than
+// its clients' timeout.
+func (r *run) silenceCards() []card {
+	turns := map[string]int{}
+	silence := func(rng *rand.Rand, name string, s *server) {
+		length := time.Duration(1+rng.IntN(300)) * time.Millisecond
+		if turns[name]%3 == 0 {
+			length += timeout
+		}
+		turns[name]++
+		time.AfterFunc(length, s.silence())
+		r.faults.add(name)
+	}
+	return []card{
+		{silenceService, func(rng *rand.Rand) { silence(rng, silenceService, r.main.services[rng.IntN(serviceCount)]) }},
+		{silenceTracker, func(rng *rand.Rand) { silence(rng, silenceTracker, r.main.tracker) }},
 	}
 }
 
@@ -91,7 +129,7 @@ func (r *run) deal(rng *rand.Rand, cards []card, done func() bool) {
 			}
 			cards[i].play(rng)
 			open := 0
-			for _, s := range r.services {
+			for _, s := range r.main.services {
 				open += s.proxy.Connections()
 			}
 			r.peak, r.openSum, r.samples = max(r.peak, open), r.openSum+open, r.samples+1

@@ -7,8 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -62,28 +65,64 @@ func (c contents) check(id shuffle.BlockID, got []byte) error {
 // A model is what the test knows of one shuffle.
 type model struct {
 	contents
-	id shuffle.ID
+	*cluster
+	id     shuffle.ID
+	reused bool // an earlier run had the name
 	// A lossy shuffle has a file damaged and its losses reported, and so has maps
-	// run again. Any other may never lose an output or change an attempt.
+	// run again. Any other may never lose a map.
 	lossy bool
 	homes [2]int // the services that writers commit to
 	spare int    // the one that gets copies
 
-	mu       sync.Mutex
-	launched map[shuffle.OutputID]bool
-	acked    map[int]bool  // maps for which a writer's Commit has succeeded
-	seen     map[int]int64 // the attempts that readers got
-	damaged  map[shuffle.OutputID]bool
-	removing bool
-	removed  bool // the tracker has said so
+	mu         sync.Mutex
+	launched   map[shuffle.OutputID]bool
+	acked      map[shuffle.OutputID]bool // those for which a writer's Commit has succeeded
+	seen       map[int]int64             // the attempts that readers got
+	damaged    map[shuffle.OutputID]bool
+	removing   time.Time // when the driver asked for removal, or died
+	removed    bool      // the tracker has said so
+	withdrawn  bool      // the first home is retired or declared lost
+	moved      bool      // it is declared lost, so that standby attempts take over
+	forgotten  bool      // a tracker without stored state has restarted
+	superseded bool      // the name belongs to a later run
 }
 
-func newModel(c contents, n int) *model {
+func newModel(at *cluster, c contents, n int) *model {
 	return &model{
-		contents: c, id: shuffle.ID{App: fmt.Sprint("chaos-", n), Shuffle: n}, lossy: n%4 == 1,
+		contents: c, cluster: at, id: shuffle.ID{App: fmt.Sprint("chaos-", n), Shuffle: n},
 		homes: [2]int{n % serviceCount, (n + 1) % serviceCount}, spare: (n + 2) % serviceCount,
-		launched: map[shuffle.OutputID]bool{}, acked: map[int]bool{}, seen: map[int]int64{}, damaged: map[shuffle.OutputID]bool{},
+		launched: map[shuffle.OutputID]bool{}, acked: map[shuffle.OutputID]bool{}, seen: map[int]int64{}, damaged: map[shuffle.OutputID]bool{},
 	}
+}
+
+// nextRun returns the model of a later run under the same name, with other bytes.
+func (m *model) nextRun() *model {
+	next := newModel(m.cluster, m.contents+1, m.id.Shuffle)
+	next.reused = true
+	return next
+}
+
+// homeOf returns the service that an attempt is written to.
+func (m *model) homeOf(attempt int64) *server { return m.services[m.homes[attempt%2]] }
+
+func (m *model) hasAcked(match func(shuffle.OutputID) bool) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Keys(m.acked)), match)
+}
+
+// errSuperseded ends a read whose lookup may have found the next run of its name.
+var errSuperseded = errors.New("the name has passed to a later run")
+
+// checkCurrent is called after a lookup. If it succeeds, the lookup was of this run,
+// and so must be every byte of the read, however long it goes on.
+func (m *model) checkCurrent() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.superseded {
+		return errSuperseded
+	}
+	return nil
 }
 
 func (m *model) with(change func()) {
@@ -104,7 +143,7 @@ func (m *model) expect(attempts map[int]int64, maps, partitions shuffle.Range) (
 		if !m.launched[output] {
 			return nil, violated("a read uses %v, which nobody wrote", output)
 		}
-		if first, ok := m.seen[i]; ok && first != output.Attempt && !m.lossy {
+		if first, ok := m.seen[i]; ok && first != output.Attempt && !m.lossy && !m.moved {
 			return nil, violated("one read got attempt %d, and another %v", first, output)
 		}
 		m.seen[i] = output.Attempt
@@ -122,6 +161,20 @@ func passing(err error) bool {
 	return errors.Is(err, shuffle.ErrUnavailable) || errors.Is(err, shuffle.ErrGarbled) || errors.Is(err, shuffle.ErrBusy)
 }
 
+// nameMayBeFreeLocked reports whether the shuffle was removed so long ago that a
+// service deletes its files without leaving a tombstone.
+func (m *model) nameMayBeFreeLocked() bool {
+	return !m.removing.IsZero() && time.Since(m.removing) >= m.tombstoneTTL
+}
+
+func (m *model) beginRemoval() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.removing.IsZero() {
+		m.removing = time.Now()
+	}
+}
+
 // explains reports whether err is typed, and true to what was done to the shuffle.
 func (m *model) explains(err error) bool {
 	m.mu.Lock()
@@ -134,9 +187,13 @@ func (m *model) explains(err error) bool {
 	case named && (block.Block.ID != m.id || block.Location.Addr == ""):
 		return false
 	case kind == shuffle.ErrRemoved:
-		return m.removing
+		return !m.removing.IsZero()
+	case kind == shuffle.ErrNotRegistered:
+		return m.forgotten || m.superseded
+	case kind == shuffle.ErrLost && (m.superseded || named && m.nameMayBeFreeLocked()):
+		return true
 	case missing:
-		return m.lossy && kind == shuffle.ErrLost
+		return (m.lossy || m.moved) && kind == shuffle.ErrLost
 	case named && m.damaged[block.Block.OutputID] && (kind == shuffle.ErrLost || kind == shuffle.ErrCorrupt):
 		return true
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -20,11 +21,13 @@ import (
 
 // A query is one read, and what it is checked against.
 type query struct {
+	*run
 	*model
 	node             *sluice.Node
 	rng              *rand.Rand
 	maps, partitions shuffle.Range
 	options          sluice.ReadOptions
+	gathers          bool             // it takes blocks whole, and retains some
 	stranger         *fetcher.Fetcher // one of the crowd
 	found            *tracker.Result  // of an earlier lookup, to use again
 	file             *os.File
@@ -58,18 +61,23 @@ func (r *run) read(n int, crowd bool) {
 	}
 	defer file.Close()
 	budget := shuffle.NewBudget(3 * shuffle.PieceSize)
+	slots := r.slots
+	if crowd {
+		slots = slots[:mainDrivers]
+	}
 	for r.going() {
-		m := r.slots[rng.IntN(len(r.slots))].Load()
+		m := slots[rng.IntN(len(slots))].Load()
 		if m == nil {
 			r.pause(10 * time.Millisecond)
 			continue
 		}
-		q := &query{model: m, node: r.nodes[n%len(r.nodes)], rng: rng, file: file, maps: shuffle.Range{End: mapCount}}
+		q := &query{run: r, model: m, node: m.nodes[n%len(m.nodes)], rng: rng, file: file, maps: shuffle.Range{End: mapCount}}
 		way, reads := ways[len(ways)-1], 16
 		if q.partitions = someOf(rng, partitionCount, 1); !crowd {
 			way, reads, q.partitions = ways[rng.IntN(len(ways))], 1, someOf(rng, partitionCount, 4)
 			q.options.ReportLost = m.lossy && rng.IntN(50) == 0
-			switch rng.IntN(6) {
+			q.gathers = rng.IntN(2) == 0
+			switch rng.IntN(8) {
 			case 0:
 				q.options.MaxBytes = shuffle.PieceSize
 			case 1:
@@ -78,13 +86,22 @@ func (r *run) read(n int, crowd bool) {
 				q.options.Budget = budget
 			case 3:
 				q.maps = someOf(rng, mapCount, mapCount)
+			case 4, 5:
+				q.options.Budget = r.shared
 			}
 		}
 		for ok := true; ok && reads > 0; reads-- {
 			q.stranger = r.crowd[r.turn.Add(1)%int64(len(r.crowd))]
+			if m.cluster != r.main {
+				q.stranger = q.node.Fetcher()
+			}
 			ok = r.judge(q, way.name, way.read)
 		}
 	}
+	r.checkGivenBack(budget)
+}
+
+func (r *run) checkGivenBack(budget shuffle.Budget) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), hang)
 	defer cancel()
 	if err := budget.Acquire(ctx, budget.Limit()); err != nil {
@@ -100,7 +117,7 @@ func (r *run) judge(q *query, way string, read func(*query, context.Context) err
 	if q.rng.IntN(20) == 0 {
 		defer time.AfterFunc(time.Duration(q.rng.IntN(3000))*time.Microsecond, cancel).Stop()
 	}
-	spare := r.services[q.spare].proxy.Addr()
+	spare := q.services[q.spare].proxy.Addr()
 	q.options.OnFinish = func(m fetcher.Metrics) {
 		served := slices.ContainsFunc(m.Addresses, func(a fetcher.AddressMetrics) bool { return a.Addr == spare && a.Bytes > 0 })
 		for event, happened := range map[string]bool{
@@ -123,7 +140,9 @@ func (r *run) judge(q *query, way string, read func(*query, context.Context) err
 		return true
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
 		r.events.add(cancelled)
-	case !q.explains(err):
+	case errors.Is(err, errSuperseded):
+		r.pause(50 * time.Millisecond)
+	case !q.explains(err) || q.missedStandby(err):
 		r.fail("%s, %v, maps %v, partitions %v, %+v: %v", way, q.id, q.maps, q.partitions, q.options, err)
 	case passing(err):
 		r.failed.add(shuffle.KindOf(err).Name())
@@ -132,6 +151,21 @@ func (r *run) judge(q *query, way string, read func(*query, context.Context) err
 		r.pause(50 * time.Millisecond)
 	}
 	return false
+}
+
+// missedStandby reports whether a read was refused although it was free to take a
+// standby attempt of every map.
+func (q *query) missedStandby(err error) (missed bool) {
+	_, missing := errors.AsType[*shuffle.MissingError](err)
+	q.with(func() { missed = missing && q.moved && q.removing.IsZero() && q.options.Pinned == nil })
+	return missed
+}
+
+// countStandby notes an exact read that ended on other attempts than it began with.
+func (q *query) countStandby(first, last map[int]int64) {
+	if !maps.Equal(first, last) {
+		q.events.add(tookStandby)
+	}
 }
 
 func (q *query) blocks(ctx context.Context) error {
@@ -167,46 +201,8 @@ func (q *query) alone(ctx context.Context) (err error) {
 	return q.drain(ctx, read)
 }
 
-// drain checks each byte as it comes: a read that fails later may not have handed
-// over a wrong one either. It leaves a few blocks half read.
-func (q *query) drain(ctx context.Context, read *fetcher.Read) error {
-	defer read.Close()
-	owed, err := q.expect(read.Attempts(), q.maps, q.partitions)
-	if err != nil {
-		return err
-	}
-	for block, err := range read.All(ctx) {
-		if err != nil {
-			return err
-		}
-		i := slices.Index(owed, block.ID())
-		if i < 0 || i > 0 && q.options.InOrder {
-			return violated("block %v came, and %v are owed", block.ID(), owed)
-		}
-		owed = slices.Delete(owed, i, i+1)
-		want := q.block(block.ID())
-		if block.Len() != int64(len(want)) {
-			return violated("block %v has %d bytes, not %d", block.ID(), block.Len(), len(want))
-		}
-		for more := true; more; more = len(want) == 0 || q.rng.IntN(20) > 0 {
-			piece, err := block.Next(ctx)
-			if err == io.EOF && len(want) == 0 { //nolint:errorlint // only a bare EOF is the end
-				break
-			} else if err != nil {
-				return err
-			} else if len(piece) == 0 || !bytes.HasPrefix(want, piece) {
-				return violated("block %v is wrong %d bytes before its end", block.ID(), len(want))
-			}
-			want = want[len(piece):]
-		}
-	}
-	if len(owed) > 0 {
-		return violated("the read ended without %v", owed)
-	}
-	return nil
-}
-
-// streams advances the streams of a merge in random order.
+// streams advances the streams of a merge in random order. Each is checked against
+// the attempt that it names once it has given a byte or ended.
 func (q *query) streams(ctx context.Context) error {
 	q.options.Maps = &q.maps
 	merge, err := q.node.Streams(ctx, q.id, q.partitions, q.options)
@@ -214,32 +210,39 @@ func (q *query) streams(ctx context.Context) error {
 		return err
 	}
 	defer merge.Close()
-	owed, err := q.expect(merge.Attempts(), q.maps, q.partitions)
-	if err != nil {
+	if err := q.checkCurrent(); err != nil {
 		return err
 	}
-	want := map[int][]byte{}
-	for _, id := range owed {
-		want[id.Map] = append(want[id.Map], q.block(id)...)
-	}
+	first, named, want := merge.Attempts(), map[int]int64{}, map[int][]byte{}
 	buf := make([]byte, 64<<10)
 	for open := slices.Clone(merge.Streams); len(open) > 0; {
 		i := q.rng.IntN(len(open))
 		s := open[i]
 		n, err := s.Read(buf[:1+q.rng.IntN(len(buf))])
-		if !bytes.HasPrefix(want[s.Map], buf[:n]) {
+		ended := err == io.EOF //nolint:errorlint // only a bare EOF is the end
+		if _, begun := named[s.Map]; !begun && (n > 0 || ended) {
+			named[s.Map] = s.Attempt
+			for p := q.partitions.Start; p < q.partitions.End; p++ {
+				want[s.Map] = append(want[s.Map], q.block(q.id.Output(s.Map, s.Attempt).Block(p))...)
+			}
+		}
+		if !bytes.HasPrefix(want[s.Map], buf[:n]) || ended && n < len(want[s.Map]) {
 			return violated("the stream of map %d is wrong %d bytes before its end", s.Map, len(want[s.Map]))
 		}
-		if want[s.Map] = want[s.Map][n:]; err == io.EOF && len(want[s.Map]) == 0 { //nolint:errorlint // only a bare EOF is the end
+		want[s.Map] = want[s.Map][n:]
+		if ended {
 			open = slices.Delete(open, i, i+1)
-			delete(want, s.Map)
 		} else if err != nil {
 			return err
 		}
 	}
-	if len(want) > 0 {
-		return violated("%d maps had no stream", len(want))
+	if !maps.Equal(named, merge.Attempts()) {
+		return violated("the streams had attempts %v, and the merge reports %v", named, merge.Attempts())
 	}
+	if _, err := q.expect(named, q.maps, q.partitions); err != nil {
+		return err
+	}
+	q.countStandby(first, named)
 	return nil
 }
 
@@ -250,6 +253,9 @@ func (q *query) intoFile(ctx context.Context) error {
 		return err
 	}
 	_ = earlier.Close()
+	if err := q.checkCurrent(); err != nil {
+		return err
+	}
 	q.options.Maps, q.options.Pinned = &q.maps, earlier.Attempts()
 	owed, err := q.expect(q.options.Pinned, q.maps, q.partitions)
 	if err != nil {
@@ -261,6 +267,9 @@ func (q *query) intoFile(ctx context.Context) error {
 	}
 	places, err := q.node.ReadToFile(ctx, q.id, q.partitions, q.file, q.options)
 	if err != nil {
+		return err
+	}
+	if err := q.checkCurrent(); err != nil {
 		return err
 	}
 	if !slices.EqualFunc(places, owed, func(p fetcher.Placement, id shuffle.BlockID) bool { return p.Block == id }) {

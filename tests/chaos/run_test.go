@@ -5,11 +5,8 @@ package chaos
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,11 +21,13 @@ import (
 
 const (
 	serviceCount = 3
+	mainDrivers  = 4
 	secret       = "the native secret"
 	sparkSecret  = "the secret of Spark"
 
 	timeout   = time.Second // of a client, on silence
 	retryWait = 100 * time.Millisecond
+	pollEvery = 20 * time.Millisecond
 	hang      = 2 * time.Minute // after which any one step has failed
 )
 
@@ -52,9 +51,23 @@ const (
 	refused     = "reads rightly refused as "
 	copiedNode  = "services copied"
 	ranAgain    = "rounds of maps run again after a loss"
+
+	tookStandby       = "exact, in part from a standby attempt taken in mid-read"
+	gatheredShared    = "exact, with a long block gathered in a shared budget"
+	retainedBlocks    = "exact, with blocks retained"
+	leftSilentService = "reads that left a silent service"
+	returnedWithFiles = "services that came back with files of a removed shuffle"
+	announced         = "shuffles announced again"
+	idledPastLease    = "leased apps kept while idle"
 )
 
-// A run is the cluster, its clients, and the score.
+// The writers whose commits must be refused.
+const (
+	straggler     = "straggler"
+	retiredWriter = "writer on a retired service"
+)
+
+// A run is the clusters, their clients, and the score.
 type run struct {
 	t       *testing.T
 	seed    uint64
@@ -62,28 +75,50 @@ type run struct {
 	life    context.Context
 	end     context.CancelFunc
 
-	tracker  *server
-	services []*server
-	nodes    []*sluice.Node // the first few share a host with the service of that number
-	crowd    []*fetcher.Fetcher
-	turn     atomic.Int64 // in the crowd
-	slots    [3]atomic.Pointer[model]
+	main   *cluster // its first few nodes share a host with the service of that number
+	sides  []side
+	shared shuffle.Budget // of all readers
+	crowd  []*fetcher.Fetcher
+	turn   atomic.Int64            // in the crowd
+	names  atomic.Int64            // of shuffles so far
+	slots  []atomic.Pointer[model] // one for each driver, those of the main cluster first
 
 	faults, exact, failed, events tally
 	bytes                         atomic.Int64
 	peak, openSum, samples        int // of the connections to services
 }
 
+// A side is a side cluster, and the scene that it plays again and again.
+type side struct {
+	*cluster
+	scene scene
+}
+
 func newRun(t *testing.T, seed uint64) *run {
-	r := &run{t: t, seed: seed, scratch: t.TempDir()}
+	r := &run{t: t, seed: seed, scratch: t.TempDir(), shared: shuffle.NewBudget(8 * shuffle.PieceSize)}
 	r.life, r.end = context.WithCancel(t.Context())
-	r.tracker = r.newTracker()
-	r.services = []*server{r.newService("the service on loops"), r.newService("the portable service", "--portable"), r.newService("the service never killed")}
+	r.main = r.newMainCluster()
+	for _, s := range r.main.services {
+		r.registerSpark(s)
+	}
+	r.sides = []side{
+		{r.newSideCluster("for absences", "--dir", t.TempDir()), (*driver).absenceScene},
+		{r.newSideCluster("without stored state"), (*driver).amnesiaScene},
+		{r.newSideCluster("for idle apps", "--dir", t.TempDir(), "--expiry", "1s"), (*driver).idleScene},
+	}
+	r.slots = make([]atomic.Pointer[model], mainDrivers+len(r.sides))
 	return r
 }
 
-func (r *run) servers() []*server { return append([]*server{r.tracker}, r.services...) }
-func (r *run) going() bool        { return r.life.Err() == nil }
+func (r *run) clusters() []*cluster {
+	all := []*cluster{r.main}
+	for _, s := range r.sides {
+		all = append(all, s.cluster)
+	}
+	return all
+}
+
+func (r *run) going() bool { return r.life.Err() == nil }
 
 func (r *run) random(stream, n int) *rand.Rand {
 	return rand.New(rand.NewPCG(r.seed, uint64(n)<<8|uint64(stream)))
@@ -102,9 +137,9 @@ func (r *run) pause(d time.Duration) {
 	}
 }
 
-func nodeOptions(trackerAddr string) sluice.Options {
+func nodeOptions() sluice.Options {
 	options := sluice.Options{
-		Tracker: trackerAddr, Key: key,
+		Key:           key,
 		Fetcher:       fetcher.Options{Key: key, Timeout: timeout, RetryWait: retryWait},
 		TrackerClient: tracker.ClientOptions{Timeout: timeout, RetryWait: retryWait},
 	}
@@ -115,21 +150,29 @@ func nodeOptions(trackerAddr string) sluice.Options {
 // startClients sets drivers and readers going, and returns what stops them.
 func (r *run) startClients() (stop func()) {
 	const nodes, crowdReaders, sparkReaders = 6, 4, 2
-	for i := range nodes {
-		options := nodeOptions(r.tracker.proxy.Addr())
+	startNode := func(c *cluster, options sluice.Options, host *server) {
 		options.Fetcher.SpillDir = r.scratch
+		node, err := c.startNode(r.t.Context(), options, host)
+		testenv.Must(r.t, err)
+		c.nodes = append(c.nodes, node)
+	}
+	for i := range nodes {
+		options := nodeOptions()
+		var host *server
 		if i < serviceCount {
-			options.Dirs, options.Advertise, options.Service = []string{r.services[i].dir}, r.services[i].proxy.Addr(), true
+			host = r.main.services[i]
 		}
 		if i%2 == 1 {
 			options.Fetcher.MaxBytesPerAddress, options.Fetcher.MaxBlocksPerAddress, options.Fetcher.MaxRequestsPerAddress = shuffle.PieceSize, 3, 2
 		}
-		node, err := sluice.Start(r.t.Context(), options)
-		testenv.Must(r.t, err)
-		r.nodes = append(r.nodes, node)
+		startNode(r.main, options, host)
+	}
+	for _, s := range r.sides {
+		startNode(s.cluster, nodeOptions(), nil)
+		startNode(s.cluster, nodeOptions(), nil)
 	}
 	for range *connections/2 + 1 {
-		f, err := fetcher.New(nodeOptions("").Fetcher)
+		f, err := fetcher.New(nodeOptions().Fetcher)
 		testenv.Must(r.t, err)
 		r.crowd = append(r.crowd, f)
 		r.connect(f)
@@ -137,8 +180,14 @@ func (r *run) startClients() (stop func()) {
 
 	var clients sync.WaitGroup
 	clients.Go(r.gather)
-	for slot := range r.slots {
-		clients.Go(func() { r.drive(slot) })
+	var played atomic.Int64
+	for slot := range mainDrivers {
+		clients.Go(func() {
+			r.drive(slot, r.main, func() scene { return mainScenes[int(played.Add(1)-1)%len(mainScenes)] })
+		})
+	}
+	for i, s := range r.sides {
+		clients.Go(func() { r.drive(mainDrivers+i, s.cluster, func() scene { return s.scene }) })
 	}
 	for n := range nodes + crowdReaders {
 		clients.Go(func() { r.read(n, n >= nodes) })
@@ -148,12 +197,13 @@ func (r *run) startClients() (stop func()) {
 	}
 	return func() {
 		r.end()
-		for _, s := range r.servers() {
+		for _, s := range r.main.servers() {
 			for _, p := range s.proxies() {
 				p.Disarm()
 			}
 		}
 		clients.Wait()
+		r.checkGivenBack(r.shared)
 		r.closeClients()
 	}
 }
@@ -162,7 +212,7 @@ func (r *run) startClients() (stop func()) {
 // that none has.
 func (r *run) connect(f *fetcher.Fetcher) {
 	var nowhere shuffle.Source
-	for _, s := range r.services {
+	for _, s := range r.main.services {
 		nowhere.Locations = append(nowhere.Locations, shuffle.Location{Addr: s.proxy.Addr()})
 	}
 	read, err := f.Fetch(r.life, fetcher.Request{Shuffle: shuffle.ID{App: "none"}, Partitions: shuffle.Partition(0), Sources: []shuffle.Source{nowhere}})
@@ -190,21 +240,21 @@ func (r *run) closeClients() {
 		for _, f := range r.crowd {
 			_ = f.Close()
 		}
-		for _, node := range r.nodes {
-			if err := node.Close(); err != nil {
-				r.t.Error(err)
+		r.crowd = nil
+		for _, c := range r.clusters() {
+			for _, node := range c.nodes {
+				if err := node.Close(); err != nil {
+					r.t.Error(err)
+				}
 			}
-		}
-		r.nodes, r.crowd = nil, nil
-		for _, s := range r.servers() {
-			for _, p := range s.proxies() {
-				testenv.Until(r.t, "the connections to "+s.name+" have ended", func() bool { return p.Connections() == 0 })
-			}
+			c.nodes = nil
 		}
 	}()
 	all := slices.Clone(r.crowd)
-	for _, node := range r.nodes {
-		all = append(all, node.Fetcher())
+	for _, c := range r.clusters() {
+		for _, node := range c.nodes {
+			all = append(all, node.Fetcher())
+		}
 	}
 	for _, f := range all {
 		testenv.Until(r.t, "every read has ended and every window is empty", func() bool {
@@ -214,44 +264,4 @@ func (r *run) closeClients() {
 			})
 		})
 	}
-}
-
-// A tally counts by name.
-type tally struct {
-	mu     sync.Mutex
-	counts map[string]int
-	sum    int
-}
-
-func (t *tally) add(name string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.counts == nil {
-		t.counts = map[string]int{}
-	}
-	t.counts[name]++
-	t.sum++
-}
-
-func (t *tally) total() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.sum
-}
-
-func (t *tally) lacks(names ...string) []string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.DeleteFunc(names, func(name string) bool { return t.counts[name] > 0 })
-}
-
-func (t *tally) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var b strings.Builder
-	fmt.Fprint(&b, t.sum)
-	for _, name := range slices.Sorted(maps.Keys(t.counts)) {
-		fmt.Fprintf(&b, "\n%8d  %s", t.counts[name], name)
-	}
-	return b.String()
 }

@@ -7,10 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/mux"
 	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
@@ -27,24 +30,25 @@ type server struct {
 	args              []string
 	dir, sparkDir     string
 	proxy, sparkProxy *faultproxy.Proxy // only a service has the second
+	leaseProxy        *faultproxy.Proxy // only a tracker has one, and it is never armed
+	process           atomic.Pointer[os.Process]
 	fresh             usage
 	logged            int // bytes that the test holds of its earlier lives' logs
 }
 
-func (r *run) newTracker() *server {
-	s := &server{t: r.t, name: "tracker", dir: r.t.TempDir(), proxy: r.newProxy(toTracker)}
-	s.args = []string{"tracker", "--dir", s.dir}
+func (r *run) newTracker(name string, flags ...string) *server {
+	s := &server{t: r.t, name: name, proxy: r.newProxy(toTracker), leaseProxy: r.newProxy(toTracker)}
+	s.args = append([]string{"tracker"}, flags...)
 	s.start()
 	return s
 }
 
-func (r *run) newService(name string, flags ...string) *server {
+func (r *run) newService(c *cluster, name string, flags ...string) *server {
 	s := &server{t: r.t, name: name, dir: r.t.TempDir(), proxy: r.newProxy(toService), sparkProxy: r.newProxy(toSpark)}
 	root := r.t.TempDir()
 	s.sparkDir = filepath.Join(root, "blockmgr-1")
-	s.args = append([]string{"serve", "--dir", s.dir, "--spark-dir", root}, flags...)
+	s.args = append([]string{"serve", "--dir", s.dir, "--spark-dir", root, "--join", c.tracker.proxy.Addr(), "--advertise", s.proxy.Addr()}, flags...)
 	s.start()
-	r.registerSpark(s)
 	return s
 }
 
@@ -54,7 +58,7 @@ func (r *run) newProxy(route string) *faultproxy.Proxy {
 
 func (s *server) proxies() []*faultproxy.Proxy {
 	if s.sparkProxy == nil {
-		return []*faultproxy.Proxy{s.proxy}
+		return []*faultproxy.Proxy{s.proxy, s.leaseProxy}
 	}
 	return []*faultproxy.Proxy{s.proxy, s.sparkProxy}
 }
@@ -73,6 +77,7 @@ func (s *server) start() {
 		s.logged += len(s.Stderr())
 	}
 	s.Server = &testbin.Server{Process: testbin.Spawn(s.t, cmd)}
+	s.process.Store(cmd.Process)
 	ready := regexp.MustCompile(`ready.* addr=(\S+).*\n`)
 	testenv.Until(s.t, s.name+" is ready", func() bool { s.mustLive(); return ready.MatchString(s.Stdout()) })
 	s.Addr = ready.FindStringSubmatch(s.Stdout())[1]
@@ -92,6 +97,14 @@ func (s *server) kill() {
 	s.Kill()
 }
 
+// silence stops the process, with its sockets open, until resume is called. Any
+// goroutine may call it, even while another restarts the server.
+func (s *server) silence() (resume func()) {
+	process := s.process.Load()
+	_ = process.Signal(syscall.SIGSTOP) // It fails only if the process has been killed.
+	return func() { _ = process.Signal(syscall.SIGCONT) }
+}
+
 // usage is what a process holds.
 type usage struct{ descriptors, goroutines, heapMiB int }
 
@@ -99,11 +112,42 @@ func (u usage) String() string {
 	return fmt.Sprintf("%d descriptors, %d goroutines, %d MiB of live heap", u.descriptors, u.goroutines, u.heapMiB)
 }
 
-func (s *server) descriptors() int {
+// descriptors lists what the process has open, but for one pipe for each event loop.
+// A loop opens that pipe when it first needs it, and keeps it.
+func (s *server) descriptors() (open []string) {
 	s.mustLive()
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.Pid()))
+	links, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.Pid()))
 	testenv.Must(s.t, err)
-	return len(entries)
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil {
+			open = append(open, target)
+		}
+	}
+	counts := map[string]int{}
+	for _, target := range open {
+		counts[target]++
+	}
+	loops := counts["anon_inode:[eventpoll]"] - 1 // One poller is the runtime's.
+	for target, ends := range counts {
+		if strings.HasPrefix(target, "pipe:") && ends == 2 && loops > 0 {
+			open = slices.DeleteFunc(open, func(other string) bool { return other == target })
+			loops--
+		}
+	}
+	return open
+}
+
+// awaitDescriptors returns how many descriptors are open, once that is at most limit.
+func (s *server) awaitDescriptors(limit int) int {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(pollEvery) {
+		open := s.descriptors()
+		if len(open) <= limit {
+			return len(open)
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("%s is not back at %d descriptors, but has %q", s.name, limit, open)
+		}
+	}
 }
 
 // padding is a request that is only there to become garbage.
@@ -141,11 +185,9 @@ func (s *server) heap() (mib int) {
 // ends the server, which is how the runtime is made to list the goroutines.
 func (s *server) autopsy(descriptors int) (u usage) {
 	s.route("")
-	settled := func() bool { u.descriptors = s.descriptors(); return u.descriptors <= descriptors }
-	what := fmt.Sprintf("%s is back at %d descriptors", s.name, descriptors)
-	testenv.Until(s.t, what, settled)
+	s.awaitDescriptors(descriptors)
 	u.heapMiB = s.heap()
-	testenv.Until(s.t, what, settled)
+	u.descriptors = s.awaitDescriptors(descriptors)
 	s.Signal(syscall.SIGQUIT)
 	_, dump, _ := strings.Cut(s.Wait().Stderr, "SIGQUIT")
 	for stack := range strings.SplitSeq(dump, "\n\n") {

@@ -40,7 +40,7 @@ func (r *run) registerSpark(s *server) {
 // but a failure message makes it compute an executor's outputs again.
 func (r *run) readSpark(n int) {
 	for rng := r.random(sparkStream, n); r.going(); {
-		at := r.services[rng.IntN(serviceCount)]
+		at := r.main.services[rng.IntN(serviceCount)]
 		err := r.fetchAsSpark(rng, at)
 		for retries := 3; retries > 0 && closed(err); retries-- {
 			r.pause(retryWait)
