@@ -23,6 +23,9 @@ func Begin(ctx context.Context, client *tracker.Client, store *blockstore.Store,
 	}
 	asked := time.Now()
 	fates, failed := askFates(ctx, client, id)
+	if failed != nil && !errors.Is(failed, shuffle.ErrUnsupported) {
+		return failed // The shuffle may well be live, and ErrRemoved would stop its job.
+	}
 	if failed != nil || !fates[0].Registered {
 		return err
 	}
