@@ -80,7 +80,9 @@ func TestChaos(t *testing.T) {
 	testenv.Until(t, "the test's goroutines have ended", func() bool { return runtime.NumGoroutine() <= before.goroutines })
 	after := ownUsage(t)
 	for _, s := range r.main.servers() { // The tracker comes last, and so has no client left.
-		compare(t, s.name, s.fresh, s.autopsy(s.fresh.descriptors), 2)
+		const slackMiB = 2
+		limit := usage{descriptors: s.fresh.descriptors, heapMiB: s.fresh.heapMiB + slackMiB}
+		compare(t, s.name, s.fresh, s.autopsy(limit), slackMiB)
 	}
 	compare(t, "the test", before, after, 12+2*logs>>20) // the runtime keeps a record of each goroutine and socket
 }
@@ -133,7 +135,7 @@ func ownUsage(t *testing.T) usage {
 
 func compare(t *testing.T, who string, before, after usage, slackMiB int) {
 	t.Helper()
-	t.Logf("%s: before, %v; after, %v", who, before, after)
+	t.Logf("%s: before, %v; after, %v; the heap may grow by %d MiB", who, before, after, slackMiB)
 	if after.descriptors > before.descriptors || after.goroutines > before.goroutines || after.heapMiB > before.heapMiB+slackMiB {
 		t.Errorf("%s is not back at its baseline", who)
 	}

@@ -100,12 +100,12 @@ func (c *cluster) measureFresh() {
 		s.kill()
 	}
 	c.tracker.start()
-	c.tracker.fresh = c.tracker.autopsy(len(c.tracker.descriptors()))
+	c.tracker.measureFresh()
 	c.tracker.start()
 	for _, s := range c.services {
 		s.start()
 		c.awaitJoined(s)
-		s.fresh = s.autopsy(len(s.descriptors()))
+		s.measureFresh()
 		s.start()
 	}
 }

@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -87,7 +88,7 @@ func (s *server) start() {
 func (s *server) mustLive() {
 	if s.Exited() {
 		log := s.Stderr()
-		s.t.Fatalf("%s ended by itself:\n%s", s.name, log[max(0, len(log)-16<<10):])
+		s.t.Fatalf("%s ended by itself, with exit code %d:\n%s", s.name, s.Wait().Code, log[max(0, len(log)-16<<10):])
 	}
 }
 
@@ -181,13 +182,23 @@ func (s *server) heap() (mib int) {
 	return mib
 }
 
-// autopsy measures an idle server once it is down to so many descriptors. It
-// ends the server, which is how the runtime is made to list the goroutines.
-func (s *server) autopsy(descriptors int) (u usage) {
+// measureFresh notes what a server holds just after its start, and ends it.
+func (s *server) measureFresh() {
+	s.fresh = s.autopsy(usage{descriptors: len(s.descriptors()), heapMiB: math.MaxInt})
+}
+
+// autopsy measures an idle server once it is down to the limit's descriptors and
+// heap. It ends the server, which is how the runtime is made to list the goroutines.
+func (s *server) autopsy(limit usage) (u usage) {
 	s.route("")
-	s.awaitDescriptors(descriptors)
+	s.awaitDescriptors(limit.descriptors)
 	u.heapMiB = s.heap()
-	u.descriptors = s.awaitDescriptors(descriptors)
+	// A server keeps for a minute the indexes of outputs that another process deleted.
+	for deadline := time.Now().Add(75 * time.Second); u.heapMiB > limit.heapMiB && time.Now().Before(deadline); {
+		time.Sleep(time.Second)
+		u.heapMiB = s.heap()
+	}
+	u.descriptors = s.awaitDescriptors(limit.descriptors)
 	s.Signal(syscall.SIGQUIT)
 	_, dump, _ := strings.Cut(s.Wait().Stderr, "SIGQUIT")
 	for stack := range strings.SplitSeq(dump, "\n\n") {
