@@ -94,13 +94,18 @@ func (r *run) storm() {
 	rng, started := r.random(faultStream, 0), time.Now()
 	network := r.networkCards()
 	all := slices.Concat(network, r.killCards(), r.silenceCards())
+	var awaited []string
 	r.deal(rng, all, func() bool {
 		lacking := r.lacking(all)
+		if len(lacking) > 0 {
+			awaited = lacking
+		}
 		if len(lacking) > 0 && time.Since(started) > *duration+hang {
 			r.fail("the run proves too little, for it never saw: %q", lacking)
 		}
 		return len(lacking) == 0 && time.Since(started) >= *duration*3/4
 	})
+	r.t.Logf("last to happen: %q", awaited)
 	calmer := time.Now()
 	r.deal(rng, network, func() bool { return time.Since(calmer) >= *duration/4 && r.faults.total() >= *faultCount })
 }
