@@ -102,6 +102,17 @@ func (m *model) nextRun() *model {
 	return next
 }
 
+// describe says, for a failure's message, what has been done to the shuffle.
+func (m *model) describe() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	text := fmt.Sprintf("%v on %s (reused %t, withdrawn %t, removed %t)", m.id, m.tracker.name, m.reused, m.withdrawn, m.removed)
+	if !m.removing.IsZero() {
+		text += fmt.Sprintf(", %v into its removal", time.Since(m.removing))
+	}
+	return text
+}
+
 // homeOf returns the service that an attempt is written to.
 func (m *model) homeOf(attempt int64) *server { return m.services[m.homes[attempt%2]] }
 

@@ -143,7 +143,7 @@ func (r *run) judge(q *query, way string, read func(*query, context.Context) err
 	case errors.Is(err, errSuperseded):
 		r.pause(50 * time.Millisecond)
 	case !q.explains(err) || q.missedStandby(err):
-		r.fail("%s, %v, maps %v, partitions %v, %+v: %v", way, q.id, q.maps, q.partitions, q.options, err)
+		r.fail("%s, %v, maps %v, partitions %v, %+v: %v", way, q.describe(), q.maps, q.partitions, q.options, err)
 	case passing(err):
 		r.failed.add(shuffle.KindOf(err).Name())
 	default:
