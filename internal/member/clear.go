@@ -87,6 +87,10 @@ func (c *cleaner) removedAmong(ctx context.Context, id shuffle.ID, listed []shuf
 	if err != nil || !fates[0].Removed {
 		return nil, err
 	}
+	if !fates[0].Registered && fates[0].TakenMillis > 0 {
+		// The name is taken after all. Without a tombstone, readers would get ErrLost.
+		return nil, c.clear(ctx, id, fates[0], asked)
+	}
 	age := millis(fates[0].AgeMillis)
 	if age > 0 {
 		before := asked.Add(-age)
