@@ -199,6 +199,9 @@ func (s *server) autopsy(limit usage) (u usage) {
 		u.heapMiB = s.heap()
 	}
 	u.descriptors = s.awaitDescriptors(limit.descriptors)
+	// The goroutines can be listed only once, and those of the last connection end just
+	// after its descriptor.
+	time.Sleep(300 * time.Millisecond)
 	s.Signal(syscall.SIGQUIT)
 	_, dump, _ := strings.Cut(s.Wait().Stderr, "SIGQUIT")
 	for stack := range strings.SplitSeq(dump, "\n\n") {
