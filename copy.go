@@ -105,7 +105,7 @@ func (n *Node) copyOutput(ctx context.Context, addr string, info shuffle.OutputI
 		err = member.Begin(ctx, n.tracker, n.store, id.ID, func() error { return n.pull(ctx, addr, id, index) })
 	}
 	if err == nil {
-		err = n.add(ctx, id, shuffle.MapStatus{
+		_, err = n.add(ctx, id, shuffle.MapStatus{
 			Map: id.Map, Attempt: id.Attempt, Location: n.location, Content: index.Content, Sizes: index.Sizes(), Epoch: shape.Epoch,
 		})
 	}

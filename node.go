@@ -32,6 +32,7 @@ type Node struct {
 	tracker   *tracker.Client
 	member    *member.Member
 	log       *slog.Logger
+	hooks     Hooks
 
 	life    context.Context // ends at Close
 	end     context.CancelFunc
@@ -58,6 +59,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{addr: member.Reachable(listener.Addr()), budget: options.Budget, uncleared: map[shuffle.Scope][]string{}, unchecked: options.Fetcher.SkipChecksums}
 	n.location = shuffle.Location{Executor: cmp.Or(options.Executor, n.addr), Addr: cmp.Or(options.Advertise, n.addr), Service: options.Service}
 	n.log = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	n.hooks = options.Hooks
 	n.life, n.end = context.WithCancel(context.Background())
 	if err := n.start(ctx, &options, listener); err != nil {
 		_, _ = listener.Close(), n.Close()

@@ -59,6 +59,8 @@ type Options struct {
 	Budget shuffle.Budget
 	// Logger hears from every part. Nil means silence.
 	Logger *slog.Logger
+	// Hooks are called around lookups, fetches and commits.
+	Hooks Hooks
 
 	// Settings of the parts. What they leave zero is taken from the fields above.
 	Store         blockstore.Options

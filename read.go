@@ -73,7 +73,9 @@ func (n *Node) ReadToFile(ctx context.Context, id ID, partitions Range, file *os
 
 func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptions) (fetcher.Request, error) {
 	query := tracker.Query{Shuffle: id, Partitions: partitions, Maps: o.Maps, Pinned: maps.Clone(o.Pinned)}
+	end := begin(ctx, n.hooks.Lookup, query)
 	found, err := n.tracker.Lookup(ctx, query)
+	end(err)
 	if err != nil {
 		return fetcher.Request{}, err
 	}

@@ -172,6 +172,13 @@ func (w *Writer) Abort() error {
 // node is lost or the shuffle was registered anew: run the map again. Then, and if
 // the shuffle was removed, it deletes what it wrote.
 func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
+	end := begin(ctx, w.node.hooks.Commit, w.id)
+	commit, err := w.commit(ctx)
+	end(err)
+	return commit, err
+}
+
+func (w *Writer) commit(ctx context.Context) (blockstore.Commit, error) {
 	if w.refused != nil {
 		return blockstore.Commit{}, w.refused
 	}
@@ -189,7 +196,7 @@ func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
 		}
 	}
 	commit.Status.Epoch = w.epoch
-	err = w.node.add(ctx, w.id, commit.Status)
+	commit.Current, err = w.node.add(ctx, w.id, commit.Status)
 	switch {
 	case err == nil:
 		w.accepted = true
@@ -244,10 +251,11 @@ func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuf
 	return slices.ContainsFunc(all, func(s shuffle.Source) bool { return s.Attempt == id.Attempt && s.Content == content }), err
 }
 
-func (n *Node) add(ctx context.Context, id shuffle.OutputID, status shuffle.MapStatus) error {
+// add registers an output, and reports whether its attempt is the current one.
+func (n *Node) add(ctx context.Context, id shuffle.OutputID, status shuffle.MapStatus) (current bool, err error) {
 	added, err := n.tracker.Add(ctx, id.ID, status)
 	if errors.Is(err, shuffle.ErrLost) || err == nil && added.Ignored {
-		return shuffle.ErrLost.Errorf("the tracker ignored output %v: it began before %v was declared lost, or before the shuffle was registered anew", id, n.location)
+		return false, shuffle.ErrLost.Errorf("the tracker ignored output %v: it began before %v was declared lost, or before the shuffle was registered anew", id, n.location)
 	}
-	return err
+	return err == nil && added.Current == id.Attempt, err
 }

@@ -57,6 +57,9 @@ type Commit struct {
 	// First is false if another writer had committed the name before. Status and
 	// Lengths are then of that writer's output, and this one's bytes are dropped.
 	First bool
+	// Current says that this attempt is the one that readers get, and not a standby.
+	// Only a tracker knows that, so only a node's writer sets it.
+	Current bool
 }
 
 // Create begins an output. The context covers only this call. It fails with
