@@ -61,7 +61,7 @@ func (s Shape) SizeName() string {
 // Offset returns where a partition starts in each data file.
 func (s Shape) Offset(partition int) int64 { return int64(partition) * s.Size }
 
-// A Set is a shuffle on disk.
+// A Set describes the blocks of a shuffle, so that a [Tally] can check them.
 type Set struct {
 	Shape
 	ID       shuffle.ID

@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-func processCPU() time.Duration {
+// ProcessCPU returns the time that this process has run, in the kernel and outside it.
+func ProcessCPU() time.Duration {
 	var created, exited, kernel, user syscall.Filetime
 	self, _ := syscall.GetCurrentProcess()
 	_ = syscall.GetProcessTimes(self, &created, &exited, &kernel, &user) // fails only for a bad handle

@@ -68,7 +68,7 @@ func Run(ctx context.Context, client Client, set *dataset.Set, plan Plan) (Resul
 	order := plan.order(set.Partitions)
 	var taken atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
-	cpu, start := processCPU(), time.Now()
+	cpu, start := ProcessCPU(), time.Now()
 	for i, tally := range tallies {
 		group.Go(func() error {
 			for ctx.Err() == nil {
@@ -93,7 +93,7 @@ func Run(ctx context.Context, client Client, set *dataset.Set, plan Plan) (Resul
 	if err := group.Wait(); err != nil {
 		return Result{}, err
 	}
-	result := Result{Elapsed: time.Since(start), CPU: processCPU() - cpu}
+	result := Result{Elapsed: time.Since(start), CPU: ProcessCPU() - cpu}
 	all := slices.Concat(times...)
 	result.Blocks, result.P99 = int64(len(all)*set.Maps), P99(all)
 	return result, nil
@@ -106,7 +106,7 @@ func P99(times []time.Duration) time.Duration {
 }
 
 // Median returns the median of at least one value.
-func Median(values []float64) float64 {
+func Median[T ~float64 | ~int64](values []T) T {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }

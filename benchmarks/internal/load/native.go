@@ -42,6 +42,11 @@ func (n *Native) Read(ctx context.Context, reducer int, tally *dataset.Tally) er
 	if err != nil {
 		return err
 	}
+	return Consume(ctx, read, tally)
+}
+
+// Consume hands every block of a read to the tally.
+func Consume(ctx context.Context, read *fetcher.Read, tally *dataset.Tally) error {
 	for block, err := range read.All(ctx) {
 		for err == nil {
 			var piece []byte
