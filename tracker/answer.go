@@ -183,12 +183,10 @@ func (r *Registry) dispatchRead(ctx context.Context, c *call) (reply wire.Messag
 	case wire.KindTrackerShuffles:
 		m := new(wire.TrackerShuffles)
 		err, run = c.decodeApp(m, &m.App), func() (wire.Message, error) { return s.Shuffles(m) }
+	case wire.KindTrackerFollow:
+		return r.follow(ctx, c)
 	default:
-		m := new(wire.TrackerWait)
-		if err := c.decode(m, &m.Shuffle); err != nil {
-			return nil, err
-		}
-		return r.wait(ctx, m, c.Peer)
+		return r.wait(ctx, c)
 	}
 	if err != nil {
 		return nil, err

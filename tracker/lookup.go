@@ -185,28 +185,38 @@ func (a *answer) located() (maps int) {
 // caller does can reach the cache. It allocates for each page, not for each map.
 func (a *answer) result(query *wire.TrackerLookup) *Result {
 	result := &Result{Epoch: a.epoch, Coarse: a.coarse, Sources: make([]shuffle.Source, a.maps)}
-	sources, sizes, width, index := result.Sources, slices.Clone(a.sizes), query.Partitions.Len(), query.Maps.Start
+	sources, sizes, width := result.Sources, slices.Clone(a.sizes), query.Partitions.Len()
 	for _, table := range a.tables {
-		locations, places := slices.Clone(table.Locations), table.Places
-		var several []shuffle.Location // for the maps with more than one copy
-		if extra := len(places) - len(table.Copies); extra > 0 {
-			several = make([]shuffle.Location, 0, min(2*extra, len(places)))
-		}
-		for i, copies := range table.Copies {
-			s := &sources[i]
-			s.Map, s.Attempt, s.Content, s.Coarse = index+i, table.Attempts[i], table.Contents[i], a.coarse
-			s.Sizes, sizes = sizes[:width:width], sizes[width:]
-			if copies == 1 {
-				s.Locations = locations[places[0]:][:1:1]
-			} else {
-				for _, place := range places[:copies] {
-					several = append(several, locations[place])
-				}
-				s.Locations = slices.Clip(several[len(several)-int(copies):])
-			}
-			places = places[copies:]
-		}
-		sources, index = sources[len(table.Copies):], index+len(table.Copies)
+		n := len(table.Copies)
+		layOut(sources[:n], table, sizes[:n*width], a.coarse)
+		sources, sizes = sources[n:], sizes[n*width:]
+	}
+	for i := range result.Sources {
+		result.Sources[i].Map = query.Maps.Start + i
 	}
 	return result
+}
+
+// layOut fills in one source for each map of a table, all but its number. The
+// sources keep parts of sizes, and nothing of the table.
+func layOut(sources []shuffle.Source, table *wire.TrackerTable, sizes []shuffle.Size, coarse bool) {
+	locations, places, width := slices.Clone(table.Locations), table.Places, len(sizes)/max(1, len(sources))
+	var several []shuffle.Location // for the maps with more than one copy
+	if extra := len(places) - len(table.Copies); extra > 0 {
+		several = make([]shuffle.Location, 0, min(2*extra, len(places)))
+	}
+	for i, copies := range table.Copies {
+		s := &sources[i]
+		s.Attempt, s.Content, s.Coarse = table.Attempts[i], table.Contents[i], coarse
+		s.Sizes, sizes = sizes[:width:width], sizes[width:]
+		if copies == 1 {
+			s.Locations = locations[places[0]:][:1:1]
+		} else {
+			for _, place := range places[:copies] {
+				several = append(several, locations[place])
+			}
+			s.Locations = slices.Clip(several[len(several)-int(copies):])
+		}
+		places = places[copies:]
+	}
 }

@@ -76,7 +76,7 @@ func (r *Registry) poll(ctx context.Context, m *wire.TrackerPoll, c *call) (*wir
 // that the polls of idle nodes end together: waking the process for each by itself
 // costs several times as much as answering it.
 func holdTime(millis int64) time.Duration {
-	hold := time.Duration(min(millis, maxHold.Milliseconds())) * time.Millisecond
+	hold := holdOf(millis)
 	now := time.Now()
 	return now.Add(hold).Truncate(hold / 10).Sub(now)
 }

@@ -123,17 +123,24 @@ type waitKey struct {
 // pollEvery is the least time between polls, for when the tracker holds none back.
 const pollEvery = 250 * time.Millisecond
 
+// longPoll returns how long the tracker may hold back a poll that begins now, and
+// the earliest time for the next if this one brings nothing.
+func (c *Client) longPoll() (hold time.Duration, next time.Time) {
+	hold = min(maxHold, c.options.Timeout/3)
+	return hold, time.Now().Add(min(pollEvery, hold))
+}
+
 // Wait returns once every map of a shuffle has an output. It also waits for a
 // shuffle that is not yet registered, and fails if the shuffle is removed.
 func (c *Client) Wait(ctx context.Context, id shuffle.ID) error {
 	if err := id.Validate(); err != nil {
 		return err
 	}
-	request := wire.TrackerWait{Shuffle: id, Millis: min(maxHold, c.options.Timeout/3).Milliseconds()}
 	_, _, err := c.waits.do(ctx, waitKey{id, c.changes.Load()}, func(ctx context.Context) (none struct{}, err error) {
 		for err == nil {
 			var reply wire.TrackerWaitReply
-			next := time.Now().Add(min(pollEvery, c.options.Timeout/3))
+			hold, next := c.longPoll()
+			request := wire.TrackerWait{Shuffle: id, Millis: hold.Milliseconds()}
 			if err = c.call(ctx, wire.KindTrackerWait, &request, &reply); err != nil || reply.Complete {
 				break
 			}

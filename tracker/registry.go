@@ -55,14 +55,11 @@ type Registry struct {
 	close   func() error
 	counts  counts
 	members *members
+	parked  *parking
 	leased  chan struct{} // holds one signal, that a lease was taken
 
-	mu      sync.RWMutex // taken before the journal's lock, and never held for I/O
-	state   *state.State
-	waiters map[shuffle.ID]*waiters
-	// Waits from the network, in all and by peer.
-	parked   int
-	parkedBy map[string]int
+	mu    sync.RWMutex // taken before the journal's lock, and never held for I/O
+	state *state.State
 }
 
 // Open returns a Registry with whatever options.Dir holds. If another Registry
@@ -75,7 +72,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 	options.MaxBytes = cmp.Or(options.MaxBytes, defaultMaxBytes)
 	r := &Registry{
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		closing: make(chan struct{}), waiters: map[shuffle.ID]*waiters{}, parkedBy: map[string]int{},
+		closing: make(chan struct{}), parked: newParking(),
 	}
 	config := state.Config{
 		Incarnation: newToken(), Epoch: firstEpoch(),
@@ -186,8 +183,8 @@ func (r *Registry) apply(f func(now time.Time) error) (version uint64, err error
 	if r.journal != nil {
 		r.journal.Append(r.state.TakeChanges(), r.state.Version())
 	}
-	r.wakeLocked(now)
 	events = r.state.TakeEvents()
+	r.parked.publish(events)
 	return r.state.Version(), err
 }
 
@@ -240,7 +237,7 @@ func (r *Registry) sweep() {
 	_, _ = r.apply(func(now time.Time) error { // it fails only after Close
 		r.state.Forget(now.Add(-r.options.TombstoneTTL).Add(-markAge))
 		if r.options.Expiry > 0 {
-			r.wakeLocked(now) // a wait under way is a use
+			r.parked.each(func(key waitersKey, _ int) { r.state.Use(key.id, now) })
 			expired = r.state.Expire(now.Add(-r.options.Expiry), now)
 		}
 		return nil

@@ -12,16 +12,17 @@ type Stats struct {
 	// Calls counts requests by name: register, describe, shuffles, add, lookup,
 	// missing, totals, wait, addresses, remove_output, remove_executor,
 	// remove_host, remove_shuffle, remove_app, poll, nodes, fates, clear, locate,
-	// remove_outputs, retire and lease. Every name is always there.
+	// remove_outputs, retire, lease and follow. Every name is always there.
 	Calls map[string]uint64
 	// Errors counts the requests that failed, by the kinds that have occurred.
 	Errors map[shuffle.Kind]uint64
 
-	Shuffles int
-	Outputs  int   // attempts and copies included
-	Waiting  int   // waits whose answer is being held back
-	Bytes    int64 // memory held or set aside for shuffles
-	MaxBytes int64
+	Shuffles  int
+	Outputs   int   // attempts and copies included
+	Waiting   int   // waits whose answer is being held back
+	Following int   // followers whose answer is being held back
+	Bytes     int64 // memory held or set aside for shuffles
+	MaxBytes  int64
 
 	Nodes       int // that have joined and are in touch
 	SilentNodes int
@@ -62,6 +63,7 @@ var callNames = [...]string{
 	wire.KindTrackerRemoveOutputs - firstKind:  "remove_outputs",
 	wire.KindTrackerRetire - firstKind:         "retire",
 	wire.KindTrackerLease - firstKind:          "lease",
+	wire.KindTrackerFollow - firstKind:         "follow",
 }
 
 // Stats returns the registry's counters. It never waits for the disk.
@@ -83,8 +85,12 @@ func (r *Registry) Stats() Stats {
 	defer r.mu.RUnlock()
 	s.Shuffles, s.Outputs, s.Bytes = r.state.Held()
 	s.Leases = r.state.Leases()
-	for _, w := range r.waiters {
-		s.Waiting += w.calls
-	}
+	r.parked.each(func(key waitersKey, calls int) {
+		if key.what == completion {
+			s.Waiting += calls
+		} else {
+			s.Following += calls
+		}
+	})
 	return s
 }

@@ -32,6 +32,7 @@ const (
 	KindTrackerRemoveOutputs  Kind = 0x33 // TrackerRemoveOutputs; TrackerCount
 	KindTrackerRetire         Kind = 0x34 // TrackerLoss; TrackerCount
 	KindTrackerLease          Kind = 0x35 // TrackerLease; TrackerLeaseReply
+	KindTrackerFollow         Kind = 0x36 // TrackerFollow; TrackerFollowReply
 )
 
 // IsTracker reports whether k is in the range set aside for the tracker.

@@ -17,7 +17,7 @@ type TrackerLocate struct {
 // Append implements Message.
 func (m *TrackerLocate) Append(b []byte) []byte {
 	b = binary.AppendUvarint(appendShuffleID(b, m.Shuffle), m.Epoch)
-	b = appendInt(appendInt(appendInt(b, m.Partitions.Start), m.Partitions.End), len(m.Maps))
+	b = appendInt(appendTrackerRange(b, m.Partitions), len(m.Maps))
 	for _, index := range m.Maps {
 		b = appendInt(b, index)
 	}
@@ -27,7 +27,7 @@ func (m *TrackerLocate) Append(b []byte) []byte {
 // Decode implements Message.
 func (m *TrackerLocate) Decode(body []byte) error {
 	c := cursor{b: body}
-	*m = TrackerLocate{Shuffle: c.shuffleID(), Epoch: c.uvarint(), Partitions: shuffle.Range{Start: c.trackerPartitions(), End: c.trackerPartitions()}}
+	*m = TrackerLocate{Shuffle: c.shuffleID(), Epoch: c.uvarint(), Partitions: c.trackerPartitionRange()}
 	m.Maps = trackerList(&c, TrackerMaxItems, 1, "the number of maps", c.trackerMaps)
 	return c.err
 }

@@ -35,6 +35,46 @@ type TrackerPin struct {
 	Attempt int64
 }
 
+func appendTrackerPins(b []byte, pins []TrackerPin) []byte {
+	b = appendInt(b, len(pins))
+	next := 0
+	for _, pin := range pins {
+		b = appendInt(appendInt(b, pin.Map-next), pin.Attempt)
+		next = pin.Map + 1
+	}
+	return b
+}
+
+func (c *cursor) trackerPins() []TrackerPin {
+	next := 0
+	return trackerList(c, TrackerMaxPins, 2, "the number of pinned maps", func() TrackerPin {
+		return TrackerPin{Map: c.trackerMapAfter(&next), Attempt: c.int64()}
+	})
+}
+
+// trackerMapAfter reads a map that is written as its distance from *next, and
+// moves *next past it.
+func (c *cursor) trackerMapAfter(next *int) int {
+	index := *next + c.trackerMaps()
+	*next = index + 1
+	if index >= shuffle.MaxMaps {
+		c.malformed("a map is past the limit")
+	}
+	return index
+}
+
+func appendTrackerRange(b []byte, r shuffle.Range) []byte {
+	return appendInt(appendInt(b, r.Start), r.End)
+}
+
+func (c *cursor) trackerPartitionRange() shuffle.Range {
+	return shuffle.Range{Start: c.trackerPartitions(), End: c.trackerPartitions()}
+}
+
+func (c *cursor) trackerMapRange() shuffle.Range {
+	return shuffle.Range{Start: c.trackerMaps(), End: c.trackerMaps()}
+}
+
 // TrackerLookup asks where the blocks of some partitions are.
 type TrackerLookup struct {
 	Shuffle    shuffle.ID
@@ -51,32 +91,15 @@ type TrackerLookup struct {
 
 // Append implements Message.
 func (m *TrackerLookup) Append(b []byte) []byte {
-	b = appendInt(appendInt(appendShuffleID(b, m.Shuffle), m.Partitions.Start), m.Partitions.End)
-	b = appendInt(appendInt(appendInt(b, m.Maps.Start), m.Maps.End), len(m.Pins))
-	next := 0
-	for _, pin := range m.Pins {
-		b = appendInt(appendInt(b, pin.Map-next), pin.Attempt)
-		next = pin.Map + 1
-	}
+	b = appendTrackerRange(appendTrackerRange(appendShuffleID(b, m.Shuffle), m.Partitions), m.Maps)
+	b = appendTrackerPins(b, m.Pins)
 	return appendBool(appendBool(appendInt(m.Stamp.append(b), m.Skip), m.HaveTable), m.HaveSizes)
 }
 
 // Decode implements Message.
 func (m *TrackerLookup) Decode(body []byte) error {
 	c := cursor{b: body}
-	*m = TrackerLookup{
-		Shuffle:    c.shuffleID(),
-		Partitions: shuffle.Range{Start: c.trackerPartitions(), End: c.trackerPartitions()},
-		Maps:       shuffle.Range{Start: c.trackerMaps(), End: c.trackerMaps()},
-	}
-	next := 0
-	m.Pins = trackerList(&c, TrackerMaxPins, 2, "the number of pinned maps", func() TrackerPin {
-		pin := TrackerPin{Map: next + c.trackerMaps(), Attempt: c.int64()}
-		if next = pin.Map + 1; next > shuffle.MaxMaps {
-			c.malformed("a pinned map is past the limit")
-		}
-		return pin
-	})
+	*m = TrackerLookup{Shuffle: c.shuffleID(), Partitions: c.trackerPartitionRange(), Maps: c.trackerMapRange(), Pins: c.trackerPins()}
 	m.Stamp, m.Skip, m.HaveTable, m.HaveSizes = c.trackerStamp(), c.trackerMaps(), c.bool(), c.bool()
 	return c.err
 }

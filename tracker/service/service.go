@@ -31,14 +31,21 @@ const turnTime = time.Second
 
 func (service) Handles(kind wire.Kind) bool { return kind.IsTracker() }
 
-func hasLongAnswer(kind wire.Kind) bool {
-	return kind == wire.KindTrackerLookup || kind == wire.KindTrackerLocate || kind == wire.KindTrackerTotals ||
-		kind == wire.KindTrackerMissing || kind == wire.KindTrackerNodes
+// hasLongAnswer reports whether a call's answer can be large, and is never held back.
+func hasLongAnswer(call engine.Call) bool {
+	switch call.Kind {
+	case wire.KindTrackerLookup, wire.KindTrackerLocate, wire.KindTrackerTotals, wire.KindTrackerMissing, wire.KindTrackerNodes:
+		return true
+	case wire.KindTrackerFollow:
+		var m wire.TrackerFollow
+		return m.Decode(call.Body) == nil && m.Millis == 0
+	}
+	return false
 }
 
 func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
 	request := tracker.Request{Kind: call.Kind, Body: call.Body, Peer: cmp.Or(call.Peer, "unknown"), App: call.App}
-	if hasLongAnswer(call.Kind) {
+	if hasLongAnswer(call) {
 		select {
 		case s.building <- struct{}{}:
 		case <-ctx.Done():
@@ -50,7 +57,8 @@ func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, erro
 	}
 	reply, err := s.registry.Answer(ctx, request)
 	// From afar that is a restart, and worth a retry. An engine that stops cancels polls.
-	if errors.Is(err, shuffle.ErrClosed) || call.Kind == wire.KindTrackerPoll && errors.Is(err, context.Canceled) {
+	polls := call.Kind == wire.KindTrackerPoll || call.Kind == wire.KindTrackerFollow
+	if errors.Is(err, shuffle.ErrClosed) || polls && errors.Is(err, context.Canceled) {
 		return nil, shuffle.ErrUnavailable.Errorf("the tracker is stopping")
 	}
 	return reply, err

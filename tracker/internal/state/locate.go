@@ -11,14 +11,7 @@ import (
 // Locate returns every attempt and copy of as many of the maps as fit in a frame.
 // It answers only for the registration that the request's epoch belongs to.
 func (s *State) Locate(m *wire.TrackerLocate, now time.Time) (*wire.TrackerLocateReply, error) {
-	t, err := s.find(m.Shuffle)
-	if m.Epoch != 0 && (t == nil || !s.belongs(t, m.Epoch)) {
-		// Only ErrRemoved ends a read. After an expiry or a restart its files are still there.
-		if s.deletedSince(m.Shuffle, m.Epoch) {
-			return nil, shuffle.ErrRemoved.Errorf("shuffle %v was removed", m.Shuffle)
-		}
-		return nil, shuffle.ErrNotRegistered.Errorf("the tracker no longer has that registration of shuffle %v", m.Shuffle)
-	}
+	t, err := s.findRegistration(m.Shuffle, m.Epoch, shuffle.ErrNotRegistered)
 	if err != nil {
 		return nil, err
 	}
@@ -56,12 +49,8 @@ func (t *table) sources(index int, partitions shuffle.Range) []shuffle.Source {
 	for i, o := range list {
 		if i == 0 || o.group != list[i-1].group {
 			source := shuffle.Source{Map: index, Attempt: o.attempt, Content: o.content, Coarse: t.sizes.coarse()}
-			if i == 0 {
-				source.Sizes = t.sizes.read(shuffle.Range{Start: index, End: index + 1}, partitions)
-			} else {
-				source.Sizes = make([]shuffle.Size, partitions.Len())
-				expand(source.Sizes, t.row(index, o.group), 1, partitions.Start, t.sizes.shift)
-			}
+			source.Sizes = make([]shuffle.Size, partitions.Len())
+			t.readRow(source.Sizes, index, o.group, partitions.Start)
 			sources = append(sources, source)
 		}
 		last := &sources[len(sources)-1]

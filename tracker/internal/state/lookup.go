@@ -165,7 +165,7 @@ func (t *table) page(maps shuffle.Range, pins []wire.TrackerPin, width int, vers
 	if p := t.packed.Load(); whole && p != nil && p.bytes+maps.Len()*width <= pageRoom {
 		return p.table, maps.End
 	}
-	table := t.locate(maps, pins, width, version)
+	table := t.locate(maps.Len(), func(i int) int { return maps.Start + i }, pins, width, version)
 	end := maps.Start + len(table.Copies)
 	if whole && end == maps.End {
 		p := new(packedTable)
@@ -177,10 +177,10 @@ func (t *table) page(maps shuffle.Range, pins []wire.TrackerPin, width int, vers
 	return table, end
 }
 
-// locate returns the table for as many of the maps as fit in a page, if each
-// also brings width sizes. It leaves out copies that were added after version.
-func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int, version uint64) *wire.TrackerTable {
-	n := min(maps.Len(), wire.TrackerMaxPageMaps)
+// locate returns the table for as many of n ascending maps as fit in a page, if
+// each also brings width bytes. It leaves out copies that were added after version.
+func (t *table) locate(n int, nth func(int) int, pins []wire.TrackerPin, width int, version uint64) *wire.TrackerTable {
+	n = min(n, wire.TrackerMaxPageMaps)
 	out := &wire.TrackerTable{
 		Locations: make([]shuffle.Location, 0, min(n, len(t.places.index))),
 		Attempts:  make([]int64, 0, n), Contents: make([]shuffle.ContentID, 0, n),
@@ -188,7 +188,8 @@ func (t *table) locate(maps shuffle.Range, pins []wire.TrackerPin, width int, ve
 	}
 	numbers := make([]uint32, len(t.places.list)) // in the page, from 1
 	c, room := chooser{pins: pins}, pageRoom
-	for i := maps.Start; i < maps.Start+n && room >= pageWorstMap+width; i++ {
+	for len(out.Copies) < n && room >= pageWorstMap+width {
+		i := nth(len(out.Copies))
 		copies := c.choose(i, &t.maps[i])
 		if t.maps[i].version > version {
 			copies = t.withoutAdditions(i, copies, version)

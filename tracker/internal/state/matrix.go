@@ -35,7 +35,7 @@ const (
 func columns(partitions int, shift uint) int { return (partitions-1)>>shift + 1 }
 
 func tableCost(maps, partitions int, shift uint) int64 {
-	const perMap = int64(unsafe.Sizeof(entry{})) + 1 + packedMap // 1 for its share of the list of tiles
+	const perMap = int64(unsafe.Sizeof(entry{})) + int64(unsafe.Sizeof(arrival(0))) + 1 + packedMap // 1 for its share of the list of tiles
 	width := int64(columns(partitions, shift))
 	tiles := int64(maps/lanes)*allocated(lanes*width) + allocated(int64(maps%lanes)*width)
 	return tableOverhead + int64(maps)*perMap + tiles + 8*width

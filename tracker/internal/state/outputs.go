@@ -92,6 +92,16 @@ func (t *table) row(index int, group uint8) []shuffle.Size {
 	return t.standby[rowKey{int32(index), group}]
 }
 
+// readRow fills dst with a group's sizes, from partition first on.
+func (t *table) readRow(dst []shuffle.Size, index int, group uint8, first int) {
+	x := &t.sizes
+	if t.maps[index].first.group == group {
+		expand(dst, x.tiles[index/lanes][index%lanes:], x.stride(index), first, x.shift)
+	} else {
+		expand(dst, t.standby[rowKey{int32(index), group}], 1, first, x.shift)
+	}
+}
+
 // Add registers outputs, in order. If one is malformed it adds none; on any
 // other error, those before the one that failed stay.
 //
@@ -188,6 +198,12 @@ func (s *State) add(t *table, status *shuffle.MapStatus) error {
 	s.storeAddition(t, index, append(list, added), added)
 	s.storeRow(t, key, row)
 	s.recordRow(t, key, row)
+	if len(list) > 0 {
+		s.noteArrival(t, arrival(index)|standbyBit)
+		return nil
+	}
+	s.noteArrival(t, arrival(index))
+	s.noteIfComplete(t)
 	return nil
 }
 
@@ -226,6 +242,7 @@ func (s *State) drop(t *table, index int, match func(output) bool) int {
 		t.sizes.set(index, nil)
 	} else if kept[0].group != all[0].group {
 		t.sizes.set(index, s.takeStandby(t, rowKey{int32(index), kept[0].group}))
+		s.noteArrival(t, arrival(index))
 	}
 	return len(all) - len(kept)
 }

@@ -46,6 +46,13 @@ func (s *State) Complete(id shuffle.ID, now time.Time) (bool, error) {
 	return t.done == len(t.maps), nil
 }
 
+// Use keeps a shuffle from expiring, as a call about it does.
+func (s *State) Use(id shuffle.ID, now time.Time) {
+	if t := s.apps[id.App][id.Shuffle]; t != nil {
+		t.use(now)
+	}
+}
+
 // Shuffles returns a page of shuffles.
 func (s *State) Shuffles(m *wire.TrackerShuffles) (*wire.TrackerShufflesReply, error) {
 	if err := checkAppOrAll(m.App); err != nil {

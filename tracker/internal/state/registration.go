@@ -13,6 +13,20 @@ func (s *State) belongs(t *table, epoch uint64) bool {
 	return t.firstEpoch <= epoch && epoch <= s.epoch
 }
 
+// findRegistration returns the table that an epoch belongs to, or for epoch 0 the
+// present one. If that registration has ended with its files still there, as after
+// an expiry or a restart, the error is of the kind forgotten.
+func (s *State) findRegistration(id shuffle.ID, epoch uint64, forgotten shuffle.Kind) (*table, error) {
+	t, err := s.find(id)
+	switch {
+	case epoch == 0 || t != nil && s.belongs(t, epoch):
+		return t, err
+	case s.deletedSince(id, epoch):
+		return nil, shuffle.ErrRemoved.Errorf("shuffle %v was removed", id)
+	}
+	return nil, forgotten.Errorf("the tracker no longer has that registration of shuffle %v", id)
+}
+
 // lastRemoval returns the mark of the latest removal of a shuffle or its app, or nil.
 func (s *State) lastRemoval(id shuffle.ID) *mark {
 	app, own := s.mark(appMark(id.App)), s.mark(shuffleMark(id))
@@ -70,23 +84,4 @@ func (s *State) Changes(watches []wire.TrackerWatch) []wire.TrackerChange {
 		}
 	}
 	return changes
-}
-
-// Events are what nodes are told of.
-type Events struct {
-	Changed []shuffle.ID    // shuffles that lost an output or were removed
-	Removed []shuffle.Scope // shuffles and apps
-}
-
-// TakeEvents returns the events since it was last called.
-func (s *State) TakeEvents() Events {
-	events := s.events
-	s.events = Events{}
-	return events
-}
-
-func (s *State) noteChange(id shuffle.ID) {
-	if n := len(s.events.Changed); n == 0 || s.events.Changed[n-1] != id {
-		s.events.Changed = append(s.events.Changed, id)
-	}
 }

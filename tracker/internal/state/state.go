@@ -78,6 +78,7 @@ type table struct {
 	sizes     matrix                    // of each map's current attempt
 	standby   map[rowKey][]shuffle.Size // of every other attempt
 	places    places
+	arrivals  arrivals
 	additions map[int][]addition          // by map, since its last change of another kind
 	packed    atomic.Pointer[packedTable] // nil after any change; readers set it
 }
@@ -174,6 +175,7 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 		t.firstEpoch = max(t.firstEpoch, removal.epoch)
 	}
 	s.recordTable(t)
+	s.noteIfComplete(t)
 	if app := s.mark(appMark(m.Shuffle.App)); app != nil && !app.lifted {
 		app.lifted = true
 		s.recordMark(app)
