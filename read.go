@@ -79,7 +79,7 @@ func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptio
 	if err != nil {
 		return fetcher.Request{}, err
 	}
-	options := fetcher.ReadOptions{InOrder: o.InOrder, MaxBytes: o.MaxBytes, Budget: o.Budget, OnLost: o.OnLost, OnFinish: o.OnFinish}
+	options := fetcher.ReadOptions{InOrder: o.InOrder, Spread: true, MaxBytes: o.MaxBytes, Budget: o.Budget, OnLost: o.OnLost, OnFinish: o.OnFinish}
 	if options.Budget == nil {
 		options.Budget = n.budget
 	}

@@ -131,6 +131,9 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 	if index == nil {
 		return nil, shuffle.ErrInternal.Errorf("the resolver returned no index")
 	}
+	if request.MetadataOnly {
+		return &wire.Description{Index: shuffle.Index{Content: index.Content, Metadata: index.Metadata}}, nil
+	}
 	start := request.Page * wire.MaxDescribed
 	reply := &wire.Description{
 		Index: shuffle.Index{Content: index.Content, Blocks: page(index.Blocks, start), Checksums: page(index.Checksums, start)},

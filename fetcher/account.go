@@ -26,8 +26,8 @@ type account struct {
 	headroom int64
 }
 
-// open waits for the read's first piece.
-func (a *account) open(ctx context.Context, options *ReadOptions) (err error) {
+// openEmpty sets the account's limit, and draws nothing from the budget.
+func (a *account) openEmpty(ctx context.Context, options *ReadOptions) (err error) {
 	a.limit, err = options.limit()
 	if err != nil {
 		return err
@@ -35,7 +35,14 @@ func (a *account) open(ctx context.Context, options *ReadOptions) (err error) {
 	a.budget = options.Budget
 	if a.budget == nil {
 		a.drawn = a.limit
-		return ctx.Err()
+	}
+	return ctx.Err()
+}
+
+// open waits for the read's first piece.
+func (a *account) open(ctx context.Context, options *ReadOptions) error {
+	if err := a.openEmpty(ctx, options); err != nil || a.budget == nil {
+		return err
 	}
 	if err := budget.Acquire(ctx, a.budget, shuffle.PieceSize); err != nil {
 		return err

@@ -26,6 +26,7 @@ func (r *Read) await(ctx context.Context, take func(*plan.Planner, *plan.Piece) 
 			return nil
 		}
 		short := r.schedule(true)
+		r.queueLosses()
 		var err error
 		switch {
 		case r.planner.Err() != nil: // update ends the read
@@ -34,8 +35,11 @@ func (r *Read) await(ctx context.Context, take func(*plan.Planner, *plan.Piece) 
 			return io.EOF
 		case take(r.planner, &r.piece): // it was behind blocks that turned out to be empty
 			return nil
+		case r.planner.Stalled():
+			r.releaseWhileStalled()
+			err = r.wait(ctx, forMaps)
 		case short == 0 || r.planner.InFlight():
-			err = r.wait(ctx)
+			err = r.wait(ctx, forBlocks)
 		case r.canWaitFor(short):
 			r.account.giveBack(0) // so that those who wait do not hold each other up
 			err = r.draw(ctx, max(short, shuffle.PieceSize-r.account.held))
@@ -55,13 +59,17 @@ func (r *Read) update() error {
 		return r.err
 	}
 	r.collect()
-	if losses := r.planner.TakeLosses(); len(losses) > 0 {
-		r.callbacks = append(r.callbacks, func() { r.options.reportLost(losses) })
-	}
+	r.queueLosses()
 	if err := r.planner.Err(); err != nil {
 		r.finish(err)
 	}
 	return r.err
+}
+
+func (r *Read) queueLosses() {
+	if losses := r.planner.TakeLosses(); len(losses) > 0 {
+		r.callbacks = append(r.callbacks, func() { r.options.reportLost(losses) })
+	}
 }
 
 // collect passes the batches in the inbox to the planner.
@@ -89,7 +97,8 @@ func (r *Read) schedule(blocked bool) (short int64) {
 	for _, b := range batches {
 		r.suppliers.fetch(b)
 	}
-	r.follower.locateIfDue()
+	r.updater.locateIfDue()
+	r.updater.feedIfDue()
 	return short
 }
 
@@ -99,16 +108,32 @@ func (r *Read) awaitArrival(ctx context.Context) error {
 	if r.planner.Expire(r.now()) {
 		return nil
 	}
-	r.follower.locateIfDue()
-	return r.wait(ctx)
+	r.updater.locateIfDue()
+	return r.wait(ctx, forBlocks)
 }
 
+// A waitReason says what a blocked consumer waits for, which decides how the time is counted.
+type waitReason uint8
+
+const (
+	forBlocks waitReason = iota // or for the memory that they need
+	forMaps
+)
+
 // wait blocks until something may have changed.
-func (r *Read) wait(ctx context.Context) error {
+func (r *Read) wait(ctx context.Context, reason waitReason) error {
 	var timeout <-chan time.Time
 	at, ok := r.planner.Deadline()
 	pause := at - r.now()
-	if watchIn, due := r.follower.watchIfSlow(r.unattributedWait); due && (!ok || watchIn < pause) {
+	var watchIn time.Duration
+	var due bool
+	switch {
+	case r.planner.AwaitsRerun(): // A new copy or a standby would do as well.
+		watchIn, due = r.updater.watchIfSlow(watchAfter)
+	case reason == forBlocks:
+		watchIn, due = r.updater.watchIfSlow(r.unattributedWait)
+	}
+	if due && (!ok || watchIn < pause) {
 		pause, ok = watchIn, true
 	}
 	if ok {
@@ -116,7 +141,7 @@ func (r *Read) wait(ctx context.Context) error {
 		defer timer.Stop()
 		timeout = timer.C
 	}
-	err := r.blocked(func() error {
+	err := r.blocked(reason, func() error {
 		select {
 		case <-r.inbox.woken:
 		case <-timeout:
@@ -131,16 +156,19 @@ func (r *Read) wait(ctx context.Context) error {
 	return err
 }
 
-// blocked runs wait without the lock, and counts the time as fetch wait.
-func (r *Read) blocked(wait func() error) error {
+// blocked runs wait without the lock, and counts the time.
+func (r *Read) blocked(reason waitReason, wait func() error) error {
 	start := time.Now()
 	r.waiting = true
 	r.unlock()
 	err := wait()
 	r.mu.Lock()
 	r.waiting = false
-	if r.err == nil {
-		waited := time.Since(start)
+	switch waited := time.Since(start); {
+	case r.err != nil:
+	case reason == forMaps:
+		r.metrics.MapWait += waited
+	default:
 		r.metrics.FetchWait += waited
 		r.unattributedWait += waited
 	}

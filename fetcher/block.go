@@ -20,6 +20,8 @@ type Block struct {
 	from    *shuffle.Location
 	content shuffle.ContentID
 	length  int64
+	source  *shuffle.Source
+	stored  shuffle.ContentID // of the output that the bytes came from, even if content is zero
 
 	data    []byte // what the consumer can take without waiting: the bytes "in hand"
 	left    int64  // bytes that are not yet in hand
@@ -52,6 +54,7 @@ func (b *Block) enter(ctx context.Context, r *Read) {
 	b.read, b.ctx = r, ctx
 	b.id = r.shuffle.Output(p.Source.Map, p.Source.Attempt).Block(p.Partition)
 	b.content, b.length, b.left = p.Source.Content, p.Length, p.Length
+	b.source, b.stored = p.Source, p.Content
 	b.enterPiece().Blocks++
 }
 

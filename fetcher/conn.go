@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
 	"github.com/sluice-shuffle/sluice/internal/mux"
 	"github.com/sluice-shuffle/sluice/wire"
 )
@@ -100,6 +101,9 @@ func (c *conn) request(id uint32) request {
 
 // finish ends a request whose spans have all been answered.
 func (c *conn) finish(id uint32, r request) {
+	if endTrace := r.queue.read.inbox.tracer.take(r.batch); endTrace != nil {
+		endTrace()
+	}
 	p := c.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -127,17 +131,27 @@ func (c *conn) retireLocked() {
 // read has not yet sent here. The read decides whether, when and where to ask again.
 func (c *conn) fail(err error, worked bool) {
 	p := c.peer
+	var traceEnds []func()
+	markBroken := func(q *remoteQueue, b *plan.Batch) {
+		b.Broken, b.Reused = err, worked
+		if endTrace := q.read.inbox.tracer.take(b); endTrace != nil {
+			traceEnds = append(traceEnds, endTrace)
+		}
+	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	c.retireLocked()
 	for _, r := range c.requests {
-		r.batch.Broken, r.batch.Reused = err, worked
+		markBroken(r.queue, r.batch)
 		p.finishLocked(c, r)
 		for _, b := range r.queue.unsent {
-			b.Broken, b.Reused = err, worked
-			r.queue.read.inbox.put(b)
+			markBroken(r.queue, b)
+			r.queue.read.inbox.putTraced(b)
 		}
 		r.queue.unsent = nil
 	}
 	p.sendLocked()
+	p.mu.Unlock()
+	for _, endTrace := range traceEnds {
+		endTrace()
+	}
 }

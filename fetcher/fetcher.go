@@ -77,7 +77,7 @@ func New(options Options) (*Fetcher, error) {
 }
 
 // Fetch starts a read, which ends with ctx at the latest. It waits only for the
-// first piece's worth of a caller's Budget.
+// first piece's worth of a caller's Budget, and with a Feed not even for that.
 func (f *Fetcher) Fetch(ctx context.Context, request Request) (*Read, error) {
 	return f.start(ctx, request, nil)
 }

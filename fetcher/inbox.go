@@ -12,13 +12,23 @@ import (
 type inbox struct {
 	pending atomic.Bool
 	woken   chan struct{}
+	tracer  *tracer // or nil
 
 	mu             sync.Mutex
 	batches, spare []*plan.Batch
 	closed         bool
 }
 
+// put hands a batch back, and ends its trace. The caller must hold no lock.
 func (in *inbox) put(b *plan.Batch) {
+	if endTrace := in.tracer.take(b); endTrace != nil {
+		endTrace()
+	}
+	in.putTraced(b)
+}
+
+// putTraced is put for a caller that ends the trace itself.
+func (in *inbox) putTraced(b *plan.Batch) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.closed {

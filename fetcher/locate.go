@@ -12,7 +12,8 @@ import (
 // copies, stops waiting for those that are no longer listed, and takes another attempt
 // of a map that has no copy left, if it has yielded nothing of that map. The methods
 // are called on goroutines of the read's own, and must end with their context. The
-// streams of a merge may call Locate at the same time, but there is one Wait at a time.
+// streams of a merge, and [Block.Metadata], may call Locate at the same time, but there
+// is one Wait at a time.
 type Locator interface {
 	// Locate returns, for each of these maps, every attempt that the read may take, the
 	// preferred first, with all its copies and with Sizes for the read's partitions. A
@@ -32,28 +33,30 @@ const (
 	watchAfter = 50 * time.Millisecond
 )
 
-// A follower makes a read's calls of its Locator. Read.mu guards it.
-type follower struct {
+// An updater makes a read's calls of its Locator and its Feed. Read.mu guards it.
+type updater struct {
+	feed    Feed // or nil
 	read    *Read
 	locator Locator // or nil
 	life    context.Context
 	end     context.CancelFunc
 
+	feeding   bool
 	locating  bool
 	watching  bool          // a Wait is under way, or one has failed
 	watchedAt time.Duration // when the last Wait returned, on the read's clock
 }
 
 // run calls work without the lock, and then, unless the read has ended, apply with it.
-func (f *follower) run(work func(context.Context), apply func()) {
-	r := f.read
-	if f.life == nil {
-		f.life, f.end = context.WithCancel(r.fetcher.life)
+func (u *updater) run(work func(context.Context), apply func()) {
+	r := u.read
+	if u.life == nil {
+		u.life, u.end = context.WithCancel(r.fetcher.life)
 	}
 	r.fetcher.wg.Go(func() {
-		work(f.life)
+		work(u.life)
 		r.mu.Lock()
-		defer r.mu.Unlock()
+		defer r.unlock()
 		if r.err == nil {
 			apply()
 			r.inbox.wake()
@@ -62,49 +65,49 @@ func (f *follower) run(work func(context.Context), apply func()) {
 }
 
 // locateIfDue starts the lookup that the planner wants, if any.
-func (f *follower) locateIfDue() {
-	r := f.read
+func (u *updater) locateIfDue() {
+	r := u.read
 	maps := r.planner.TakeLocate()
 	if maps == nil {
 		return
 	}
-	f.locating = true
+	u.locating = true
 	var found []shuffle.Source
 	var err error
-	f.run(func(ctx context.Context) {
+	u.run(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 		defer cancel()
-		found, err = f.locator.Locate(ctx, maps)
+		found, err = u.locator.Locate(ctx, maps)
 	}, func() {
-		f.locating = false
+		u.locating = false
 		r.planner.Relocate(found, err, r.now())
 	})
 }
 
 // watchIfSlow listens for news if the consumer has been blocked for long enough. If it
 // is too early for that, it returns when to call again.
-func (f *follower) watchIfSlow(blockedFor time.Duration) (again time.Duration, due bool) {
-	r := f.read
-	if f.locator == nil || f.watching || f.locating {
+func (u *updater) watchIfSlow(blockedFor time.Duration) (again time.Duration, due bool) {
+	r := u.read
+	if u.locator == nil || u.watching || u.locating {
 		return 0, false
 	}
-	if left := watchAfter - min(blockedFor, r.now()-f.watchedAt); left > 0 {
+	if left := watchAfter - min(blockedFor, r.now()-u.watchedAt); left > 0 {
 		return left, true
 	}
-	f.watching = true
+	u.watching = true
 	var err error
-	f.run(func(ctx context.Context) { err = f.locator.Wait(ctx) }, func() {
+	u.run(func(ctx context.Context) { err = u.locator.Wait(ctx) }, func() {
 		if err == nil {
-			f.watching, f.watchedAt = false, r.now()
+			u.watching, u.watchedAt = false, r.now()
 		}
 		r.planner.RequestLocate()
 	})
 	return 0, false
 }
 
-func (f *follower) close() {
-	if f.end != nil {
-		f.end()
+func (u *updater) close() {
+	if u.end != nil {
+		u.end()
 	}
 }
 

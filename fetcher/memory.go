@@ -49,7 +49,7 @@ func (r *Read) draw(ctx context.Context, need int64) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.interrupt = cancel
-	err := r.blocked(func() error { return budget.Acquire(ctx, a.budget, n) })
+	err := r.blocked(forBlocks, func() error { return budget.Acquire(ctx, a.budget, n) })
 	r.interrupt = nil
 	if err == nil {
 		a.drawn += n

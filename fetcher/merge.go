@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
+	"github.com/sluice-shuffle/sluice/internal/budget"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
@@ -43,27 +44,43 @@ type Merge struct {
 // free for others. Until it ends, it keeps a piece for each map that streams, or else
 // the memory that the fetched bytes take. To have several open on one Budget, as a join
 // does, give each its share as MaxBytes; otherwise the later ones keep more in files.
+//
+// With a Feed, it fetches the maps in order as they commit, and returns when it has them
+// all. If there is a Budget they all go to the file, since their writers may need it.
 func (f *Fetcher) Streams(ctx context.Context, request Request) (*Merge, error) {
-	if err := plan.Validate(request.Shuffle, request.Partitions, request.Sources); err != nil {
+	followed, err := request.followedMaps()
+	if err := cmp.Or(err, plan.Validate(request.Shuffle, request.Partitions, request.Sources)); err != nil {
 		return nil, err
 	}
 	request.Sources = slices.SortedFunc(slices.Values(request.Sources), func(a, b shuffle.Source) int { return a.Map - b.Map })
-	m := &Merge{fetcher: f, request: request, open: len(request.Sources)}
+	m := &Merge{fetcher: f, request: request, open: len(request.Sources) + followed.Len()}
 	m.metrics = Metrics{Shuffle: request.Shuffle, Partitions: request.Partitions, Started: time.Now()}
-	if err := m.account.open(ctx, &request.ReadOptions); err != nil {
+	if request.Feed != nil {
+		err = m.account.openEmpty(ctx, &request.ReadOptions)
+	} else {
+		err = m.account.open(ctx, &request.ReadOptions)
+	}
+	if err != nil {
 		return nil, err
 	}
-	m.account.drawAll()
+	for mapIndex := followed.Start; mapIndex < followed.End; mapIndex++ {
+		m.Streams = append(m.Streams, &Stream{Map: mapIndex, merge: m, ctx: ctx})
+	}
 	for _, s := range request.Sources {
 		m.Streams = append(m.Streams, &Stream{Map: s.Map, Attempt: s.Attempt, merge: m, ctx: ctx})
 	}
 
 	// The parts get their memory from the merge's account.
-	part := Request{Shuffle: request.Shuffle, Partitions: request.Partitions, Locator: request.Locator, ReadOptions: ReadOptions{InOrder: true}}
-	var err error
-	if int64(len(request.Sources))*shuffle.PieceSize <= m.account.drawn {
+	part := Request{Shuffle: request.Shuffle, Partitions: request.Partitions, Locator: request.Locator, ReadOptions: ReadOptions{InOrder: true, Spread: request.Spread}}
+	if request.Feed == nil {
+		m.account.drawAll()
+	}
+	switch {
+	case request.Feed != nil && request.Budget != nil:
+		err = m.followToFile(ctx, part)
+	case request.Feed == nil && int64(len(request.Sources))*shuffle.PieceSize <= m.account.drawn:
 		err = m.stream(ctx, part)
-	} else {
+	default:
 		err = m.fetchAll(ctx, part)
 	}
 	if err == nil && !f.register(nil) {
@@ -111,9 +128,35 @@ func (m *Merge) stream(ctx context.Context, part Request) (err error) {
 // fetchAll reads every map into the spool. Half of the memory is the spool's. The other
 // half is the read's, and then holds one chunk of the file for each stream.
 func (m *Merge) fetchAll(ctx context.Context, part Request) error {
-	part.Sources, part.MaxBytes = m.request.Sources, max(m.account.drawn/2, shuffle.PieceSize)
-	part.OnLost, part.OnLostAll = m.request.OnLost, m.request.OnLostAll
+	part.MaxBytes = max(m.account.drawn/2, shuffle.PieceSize)
 	m.spool = newSpool(m.fetcher.options.SpillDir, m.account.drawn-part.MaxBytes, part.MaxBytes/2/int64(len(m.Streams)))
+	if err := m.fillSpool(ctx, part); err != nil {
+		return err
+	}
+	m.account.giveBack(m.spool.memoryToRead(len(m.Streams)))
+	return nil
+}
+
+// followToFile reads every map into the spool's file, with a read that draws on the budget
+// by itself. The merge takes its own share, for the chunks, only when all maps have come.
+func (m *Merge) followToFile(ctx context.Context, part Request) error {
+	a := &m.account
+	part.MaxBytes, part.Budget = a.limit, a.budget
+	m.spool = newSpool(m.fetcher.options.SpillDir, 0, a.limit/4/int64(len(m.Streams)))
+	if err := m.fillSpool(ctx, part); err != nil {
+		return err
+	}
+	need := min(m.spool.memoryToRead(len(m.Streams)), a.limit)
+	if err := budget.Acquire(ctx, a.budget, need); err != nil {
+		return err
+	}
+	a.drawn = need
+	return nil
+}
+
+func (m *Merge) fillSpool(ctx context.Context, part Request) error {
+	part.Sources, part.Feed = m.request.Sources, m.request.Feed
+	part.OnLost, part.OnLostAll = m.request.OnLost, m.request.OnLostAll
 	read, err := m.fetcher.start(ctx, part, &parent{inFlight: &m.inFlight})
 	if err != nil {
 		return err
@@ -138,7 +181,6 @@ func (m *Merge) fetchAll(ctx context.Context, part Request) error {
 	for _, s := range m.Streams {
 		s.Attempt = attempts[s.Map]
 	}
-	m.account.giveBack(m.spool.memoryToRead(len(m.Streams)))
 	return m.spool.flush()
 }
 
@@ -209,6 +251,7 @@ func (m *Merge) Metrics() Metrics {
 	for _, r := range m.reads {
 		part := r.Metrics()
 		all.FetchWait, all.PeakBytesHeld = all.FetchWait+part.FetchWait, all.PeakBytesHeld+part.PeakBytesHeld
+		all.MapWait += part.MapWait
 		all.LocalBytes, all.LocalBlocks = all.LocalBytes+part.LocalBytes, all.LocalBlocks+part.LocalBlocks
 		all.Addresses = append(all.Addresses, part.Addresses...)
 	}

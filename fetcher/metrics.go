@@ -15,7 +15,8 @@ type Metrics struct {
 	Shuffle    shuffle.ID
 	Partitions shuffle.Range
 
-	FetchWait       time.Duration // for which the consumer was blocked
+	FetchWait       time.Duration // for which the consumer was blocked, apart from MapWait
+	MapWait         time.Duration // for which it was blocked with nothing to fetch until a map commits
 	RemoteFetchTime time.Duration // from sending each request to its last answer, summed
 
 	RemoteBytes, LocalBytes                int64
@@ -102,6 +103,7 @@ type Stats struct {
 	Reads                     int64                  // that have ended
 	Errors                    map[shuffle.Kind]int64 // that ended reads; closing and cancelling are none
 	FetchWait                 time.Duration          // of the reads that have ended
+	MapWait                   time.Duration          // likewise
 	RemoteBytes, RemoteBlocks int64
 	LocalBytes, LocalBlocks   int64
 	Retries                   int64
@@ -118,7 +120,7 @@ type AddressStats struct {
 }
 
 type totals struct {
-	reads, fetchWait, retries                          atomic.Int64
+	reads, fetchWait, mapWait, retries                 atomic.Int64
 	remoteBytes, remoteBlocks, localBytes, localBlocks atomic.Int64
 	errors                                             [256]atomic.Int64
 }
@@ -127,6 +129,7 @@ type totals struct {
 func (f *Fetcher) report(m Metrics, onFinish func(Metrics)) {
 	f.totals.reads.Add(1)
 	f.totals.fetchWait.Add(int64(m.FetchWait))
+	f.totals.mapWait.Add(int64(m.MapWait))
 	f.totals.errors[shuffle.KindOf(m.Err)].Add(1)
 	for _, callback := range []func(Metrics){onFinish, f.options.OnFinish} {
 		if callback != nil {
@@ -140,6 +143,7 @@ func (f *Fetcher) Stats() Stats {
 	t := &f.totals
 	stats := Stats{
 		Reads: t.reads.Load(), FetchWait: time.Duration(t.fetchWait.Load()), Retries: t.retries.Load(), Errors: map[shuffle.Kind]int64{},
+		MapWait:     time.Duration(t.mapWait.Load()),
 		RemoteBytes: t.remoteBytes.Load(), RemoteBlocks: t.remoteBlocks.Load(), LocalBytes: t.localBytes.Load(), LocalBlocks: t.localBlocks.Load(),
 	}
 	for i := range t.errors {

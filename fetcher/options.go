@@ -74,6 +74,11 @@ type Options struct {
 
 	// OnFinish is called once for each read, when it has ended in any way.
 	OnFinish func(Metrics)
+	// OnFetch is called when a read queues a request for blocks, with the context that the
+	// read began with. What it returns, unless nil, is called once: when the request has
+	// been answered, with its first error if any, or with [context.Canceled] if the read
+	// ends first. Neither may block or call the read, and both run on many goroutines.
+	OnFetch func(context.Context, FetchInfo) func(error)
 	// Logger gets a warning for each retry, at most ten in 10 s. Nil means silence.
 	Logger *slog.Logger
 }
@@ -128,6 +133,8 @@ type Request struct {
 	// Sources has one entry for each map to read, in any order. It must not change
 	// until the read has ended.
 	Sources []shuffle.Source
+	// Feed, in place of Sources, gives the maps while the read runs.
+	Feed Feed
 	// Locator, if set, keeps the read up to date with where those maps are.
 	Locator Locator
 	ReadOptions
@@ -137,6 +144,9 @@ type Request struct {
 type ReadOptions struct {
 	// InOrder yields blocks by map and then partition, not as they arrive.
 	InOrder bool
+	// Spread has each read prefer copies at random, not the first of a source's Locations,
+	// so that many reads of one output load its nodes evenly. A local copy still comes first.
+	Spread bool
 	// MaxBytes bounds the bytes that the read has asked for or holds. The default
 	// is 48 MiB; the least is one piece.
 	MaxBytes int64

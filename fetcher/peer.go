@@ -137,7 +137,7 @@ func (p *peer) finishLocked(c *conn, r request) {
 	p.fetcher.totals.remoteBlocks.Add(blocks)
 	r.queue.fetchTime += time.Since(r.sentAt)
 	p.countLocked(c, r, -1)
-	r.queue.read.inbox.put(r.batch)
+	r.queue.read.inbox.putTraced(r.batch)
 }
 
 // connLocked returns the connection with the least to do, a new one if allowed.

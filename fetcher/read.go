@@ -22,12 +22,13 @@ type Read struct {
 	inFlight *gauge // the bytes in flight, shared with the other parts of a merge
 	isPart   bool   // of a merge or a FetchTo, which reports its metrics
 	inbox    inbox
+	metadata metadataCache
 
 	mu        sync.Mutex // not held while the consumer waits
 	planner   *plan.Planner
 	account   account
 	suppliers suppliers
-	follower  follower
+	updater   updater
 
 	block    *Block     // that Next returns, until it is retained
 	piece    plan.Piece // that the consumer was given last
@@ -66,20 +67,34 @@ func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_
 	}
 	r.inbox.woken = make(chan struct{}, 1)
 	r.suppliers.read = r
-	r.follower = follower{read: r, locator: request.Locator}
+	r.updater = updater{read: r, locator: request.Locator, feed: request.Feed}
+	if hook := f.options.OnFetch; hook != nil {
+		r.inbox.tracer = &tracer{ctx: ctx, shuffle: request.Shuffle, hook: hook, open: map[*plan.Batch]func(error){}}
+	}
 	r.metrics = Metrics{Shuffle: request.Shuffle, Partitions: request.Partitions, Started: time.Now()}
 
 	config := f.planConfig
 	config.Shuffle, config.Partitions, config.Sources = request.Shuffle, request.Partitions, request.Sources
 	config.InOrder, config.Seed, config.CanLocate = request.InOrder, rand.Uint64(), request.Locator != nil
 	config.Memory, config.OnRetry = &r.account, r.suppliers.countRetry
+	config.Spread = request.Spread
+	config.Follow, err = request.followedMaps()
+	if err != nil {
+		return nil, err
+	}
 	r.planner, err = plan.New(config)
 	if err != nil {
 		return nil, err
 	}
-	if r.isPart && parent.account != nil {
+	switch {
+	case r.isPart && parent.account != nil:
 		r.account = parent.account.split(request.MaxBytes)
-	} else if err := r.account.open(ctx, &r.options); err != nil {
+	case request.Feed != nil:
+		err = r.account.openEmpty(ctx, &r.options)
+	default:
+		err = r.account.open(ctx, &r.options)
+	}
+	if err != nil {
 		return nil, err
 	}
 
@@ -159,7 +174,8 @@ func (r *Read) ended() error {
 
 // Attempts returns the attempt of each map that the read takes its blocks from.
 // A later lookup can be pinned to them. With a Locator, the attempt of a map can
-// change until the read has yielded a block of it.
+// change until the read has yielded a block of it. With a Feed, the maps that the
+// read still waits for are left out.
 func (r *Read) Attempts() map[int]int64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -193,10 +209,13 @@ func (r *Read) finish(err error) {
 	if r.interrupt != nil {
 		r.interrupt()
 	}
-	r.follower.close()
+	r.updater.close()
 	r.planner.Close()
 	r.suppliers.close()
 	r.inbox.close()
+	if tracer := r.inbox.tracer; tracer != nil {
+		r.callbacks = append(r.callbacks, tracer.close)
+	}
 	r.account.Free(r.block.gathered)
 	r.account.close()
 

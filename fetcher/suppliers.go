@@ -28,6 +28,7 @@ func (s *suppliers) of(node *plan.Node) *supplier {
 
 func (s *suppliers) fetch(b *plan.Batch) {
 	from, f := s.of(b.Node), s.read.fetcher
+	s.read.inbox.tracer.begin(b)
 	if b.Node.Local {
 		if from.local == nil {
 			from.local = newLocalQueue(s.read)

@@ -9,19 +9,32 @@ import (
 // MaxDescribed is the most blocks, and the most checksums, in one [Description].
 const MaxDescribed = 1 << 16
 
+// metadataOnlyMark follows the page number of a Describe with MetadataOnly set.
+const metadataOnlyMark = 1
+
 // A Describe asks for an output's index. The answer is a [Description].
 type Describe struct {
 	Output shuffle.OutputID
 	Page   int
+	// MetadataOnly asks for a Description with no blocks or checksums. A server that
+	// predates it sends them all the same.
+	MetadataOnly bool
 }
 
 // Append implements Message.
-func (d *Describe) Append(b []byte) []byte { return appendInt(appendOutputID(b, d.Output), d.Page) }
+func (d *Describe) Append(b []byte) []byte {
+	b = appendInt(appendOutputID(b, d.Output), d.Page)
+	if d.MetadataOnly {
+		b = append(b, metadataOnlyMark)
+	}
+	return b
+}
 
 // Decode implements Message.
 func (d *Describe) Decode(body []byte) error {
 	c := cursor{b: body}
 	d.Output, d.Page = c.outputID(), int(c.upTo(MaxDescribed, "a page number"))
+	d.MetadataOnly = len(c.b) > 0 && c.byte() == metadataOnlyMark
 	return c.err
 }
 

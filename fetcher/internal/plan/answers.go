@@ -181,7 +181,7 @@ func (p *Planner) fail(node *Node, s *span, a *answer, now time.Duration) {
 		if kind == shuffle.ErrRemoved {
 			p.Abort(failure)
 		}
-		if isLoss(cause) {
+		if IsLoss(cause) {
 			p.router.reportLost(s.source, i, failure)
 		}
 		again.history().failure = failure
@@ -206,7 +206,7 @@ func (p *Planner) connectionFailed(b *Batch, now time.Duration) {
 			p.requeue(waiting)
 		}
 	}
-	if !isLoss(node.down) {
+	if !IsLoss(node.down) {
 		return
 	}
 	// Every map at the address is lost, whether or not it had been asked for.
@@ -225,6 +225,9 @@ func (p *Planner) sourcesAt(addr string) []*source {
 	if p.byAddr == nil {
 		p.byAddr = map[string][]*source{}
 		for _, s := range p.work.sources {
+			p.addToIndex(s)
+		}
+		for _, s := range p.arrivals.early {
 			p.addToIndex(s)
 		}
 	}

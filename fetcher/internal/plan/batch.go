@@ -111,6 +111,15 @@ func (b *Batch) Cancelled() bool { return b.cancelled.Load() }
 // Answered reports whether every span has had its answer.
 func (b *Batch) Answered() bool { return b.unanswered == 0 }
 
+// Failure returns why the connection broke, or else the first answer that is an error.
+func (b *Batch) Failure() error {
+	err := b.Broken
+	for i := 0; err == nil && i < len(b.answers); i++ {
+		err = b.answers[i].err
+	}
+	return err
+}
+
 // Violation returns the error for an answer that the protocol does not allow.
 func Violation(what string) error {
 	return shuffle.ErrInvalid.Errorf("the server broke the protocol: %s", what)

@@ -9,6 +9,7 @@ import (
 // A Piece is what the consumer is given: a whole block, or one piece of a long one.
 type Piece struct {
 	Source    *shuffle.Source
+	Content   shuffle.ContentID // as the source gives it or, if that is zero, as answered
 	Partition int
 	Length    int64 // of the whole block
 	Location  *shuffle.Location
@@ -36,7 +37,7 @@ func (p *Planner) NextBlock(piece *Piece) bool {
 			continue
 		}
 		if p.config.InOrder {
-			if queued := p.work.firstBegun(); queued != nil && queued.before(b.key) {
+			if queued := p.work.firstBegun(); queued != nil && queued.before(b.key) || p.work.isBehindGap(b.key) {
 				return false
 			}
 		}
@@ -68,7 +69,7 @@ func (p *Planner) yield(b *Batch, piece *Piece) {
 	start := int(a.offset) + b.offset
 	end := start + block.PieceLen(int(s.piece))
 	*piece = Piece{
-		Source: s.source.Source, Partition: int(s.partition) + b.block, Length: block.Length,
+		Source: s.source.Source, Content: s.source.content, Partition: int(s.partition) + b.block, Length: block.Length,
 		Location: &s.source.Locations[s.copy], Node: b.Node, Data: b.buffer.B[start:end:end],
 	}
 	s.source.yielded = true

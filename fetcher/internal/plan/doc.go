@@ -13,6 +13,9 @@
 // Work is scheduled strictly in the order of reading, so what the consumer waits for
 // is not behind later blocks that fill the memory. Where wrong hints, retries or
 // retained blocks upset that, ready batches are evicted and fetched again later.
+//
+// A read that follows its maps gets its sources from Add. One that is lost before any of
+// it was yielded leaves its place vacant, until Add or Relocate brings another output.
 package plan
 
 import (
@@ -26,6 +29,8 @@ type Config struct {
 	Shuffle    shuffle.ID
 	Partitions shuffle.Range
 	Sources    []shuffle.Source // in any order; the planner does not change them
+	Follow     shuffle.Range    // the maps that Add will bring, in place of Sources
+	Spread     bool             // prefer a copy that Seed picks, not the first
 	InOrder    bool             // yield by map and partition, not as batches arrive
 	Seed       uint64           // picks the address that an unordered read begins with
 

@@ -14,12 +14,13 @@ const maxOpenBlocks = 16384
 
 // A Planner is the state of one read. It is not safe for concurrent use.
 type Planner struct {
-	config  Config
-	sources *sourceList
-	work    workQueue
-	router  router
-	cursor  cursor
-	survey  *survey // once the read is about to fail
+	config   Config
+	sources  *sourceList
+	work     workQueue
+	router   router
+	cursor   cursor
+	arrivals arrivals
+	survey   *survey // once the read is about to fail
 
 	byAddr map[string][]*source // nil until sourcesAt needs it
 
@@ -44,6 +45,13 @@ func New(config Config) (*Planner, error) {
 		return nil, err
 	}
 	sources := list.ordered
+	router := router{shuffle: config.Shuffle, localAddr: config.LocalAddr, spread: config.Spread, seed: config.Seed}
+	for _, s := range sources {
+		s.preferred = router.prefer(s.Locations)
+	}
+	if config.Follow.Len() > 0 {
+		sources = nil // It will grow, and must not do so in the pooled list.
+	}
 	if !config.InOrder {
 		interleave(sources, int64(config.BatchBytes), config.Seed)
 	}
@@ -57,7 +65,7 @@ func New(config Config) (*Planner, error) {
 			partitions: config.Partitions, sources: sources, guess: firstGuess,
 			batchBytes: config.BatchBytes, batchBlocks: config.BatchBlocks,
 		},
-		router:  router{shuffle: config.Shuffle, localAddr: config.LocalAddr},
+		router:  router,
 		changed: true,
 	}, nil
 }
@@ -78,7 +86,7 @@ func (p *Planner) Attempts() map[int]int64 {
 	for _, s := range p.config.Sources {
 		used[s.Map] = s.Attempt
 	}
-	maps.Copy(used, p.router.standbysTaken)
+	maps.Copy(used, p.router.taken)
 	return used
 }
 
@@ -185,7 +193,7 @@ func (b *Batch) wanted() bool {
 
 // Done reports whether the consumer has had every block.
 func (p *Planner) Done() bool {
-	return p.survey == nil && p.work.empty() && !slices.ContainsFunc(p.batches, (*Batch).wanted)
+	return p.survey == nil && !p.AwaitsMaps() && p.work.empty() && !slices.ContainsFunc(p.batches, (*Batch).wanted)
 }
 
 // Close must be called once. It cancels what is in flight, and frees all but the
@@ -197,7 +205,7 @@ func (p *Planner) Close() {
 	for len(p.batches) > 0 {
 		p.remove(p.batches[len(p.batches)-1])
 	}
-	p.work, p.byAddr = workQueue{}, nil
+	p.work, p.byAddr, p.arrivals = workQueue{}, nil, arrivals{}
 	p.sources.free()
 }
 

@@ -60,10 +60,20 @@ func (p *Planner) Relocate(found []shuffle.Source, err error, now time.Duration)
 		}
 	}
 	for _, s := range p.work.sources {
+		if s.knownAt >= p.router.answered {
+			continue
+		}
 		p.router.update(s, attempts[s.Map])
+		if s.vacant {
+			p.refill(s)
+		}
 	}
-	p.byAddr = nil // Sources may have new copies.
+	p.reroute(now)
+}
 
+// reroute moves batches away from copies that the tracker has dropped.
+func (p *Planner) reroute(now time.Duration) {
+	p.byAddr = nil // Sources may have new copies.
 	for _, b := range slices.Clone(p.batches) {
 		switch {
 		case b.stage == delayed: // a new copy may spare it the wait
@@ -76,6 +86,9 @@ func (p *Planner) Relocate(found []shuffle.Source, err error, now time.Duration)
 		}
 	}
 }
+
+// mayHaveWithdrawn reports whether the read can have heard that a copy was dropped.
+func (p *Planner) mayHaveWithdrawn() bool { return p.router.asked > 0 || p.config.Follow.Len() > 0 }
 
 // anyWithdrawn reports whether the batch asks for a copy that the tracker has dropped.
 func (b *Batch) anyWithdrawn() bool {
@@ -95,7 +108,7 @@ func (p *Planner) canMove(s span) bool {
 // whole grace period. A node that still answers is used to the end. It reports
 // whether any batch was recalled. Schedule calls it too.
 func (p *Planner) Expire(now time.Duration) (expired bool) {
-	if p.router.asked == 0 {
+	if !p.mayHaveWithdrawn() {
 		return false
 	}
 	for _, node := range p.router.nodes {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -15,6 +16,8 @@ const gracePeriod = 2 * time.Second
 type router struct {
 	shuffle   shuffle.ID
 	localAddr string
+	spread    bool
+	seed      uint64
 	nodes     []*Node
 	byAddr    map[string]*Node // nil until there is a second node
 	last      *Node            // the latest result of the node method
@@ -22,7 +25,7 @@ type router struct {
 	losses    []*shuffle.BlockError // not yet taken by the caller
 	tried     map[attemptKey]bool   // attempts that were given up
 
-	standbysTaken map[int]int64 // the attempt now read, for each map where that has changed
+	taken map[int]int64 // the attempt now read, for each map where Config.Sources does not say it
 
 	// Lookups of where outputs are now.
 	wantsLocate     bool
@@ -60,6 +63,45 @@ func (r *router) add(n *Node) *Node {
 	return n
 }
 
+// prefer returns the copy to try first. To spread, each read ranks all addresses in a
+// random order of its own. Reads then differ in their choice, while the maps of one
+// read agree in theirs, and so share batches.
+func (r *router) prefer(locations []shuffle.Location) (best uint8) {
+	if !r.spread || len(locations) == 1 {
+		return 0
+	}
+	var bestScore uint64
+	for i, location := range locations {
+		score := rand.NewPCG(r.seed, uint64(shuffle.Checksum([]byte(location.Addr)))).Uint64()
+		if score > bestScore {
+			best, bestScore = uint8(i), score
+		}
+	}
+	return best
+}
+
+func (r *router) newSource(s *shuffle.Source) source {
+	return source{Source: s, content: s.Content, preferred: r.prefer(s.Locations), knownAt: r.asked}
+}
+
+// take notes the attempt that is now read of a map.
+func (r *router) take(s *shuffle.Source) {
+	if r.taken == nil {
+		r.taken = map[int]int64{}
+	}
+	r.taken[s.Map] = s.Attempt
+}
+
+// tryAgain gives addresses that were out of reach new retries, because an output has been
+// committed there: their nodes may have been restarted.
+func (r *router) tryAgain(locations []shuffle.Location) {
+	for _, location := range locations {
+		if node := r.node(location.Addr); IsLoss(node.down) {
+			node.down, node.suspect, node.failures, node.redials = nil, true, 0, 0
+		}
+	}
+}
+
 // nodeFor returns the node through which a span reaches one of its copies.
 func (r *router) nodeFor(s *span, i int) *Node {
 	addr := s.source.Locations[i].Addr
@@ -83,8 +125,10 @@ func (r *router) choose(s *span) (best *Node, bestCopy int) {
 		}
 	}
 	bestClass := withdrawn + 1
-	for i, location := range s.source.Locations {
-		if s.failed.has(i) || bestClass == healthy && location.Addr != r.localAddr {
+	locations := s.source.Locations
+	for n := range locations {
+		i := (int(s.source.preferred) + n) % len(locations)
+		if s.failed.has(i) || bestClass == healthy && locations[i].Addr != r.localAddr {
 			continue
 		}
 		node, class := r.nodeFor(s, i), healthy
@@ -123,12 +167,17 @@ func (r *router) standby(s *source) *shuffle.Source {
 // replace returns a source for a standby attempt, and gives up the old one.
 func (r *router) replace(old *source, standby *shuffle.Source) *source {
 	if r.tried == nil {
-		r.tried, r.standbysTaken = map[attemptKey]bool{}, map[int]int64{}
+		r.tried = map[attemptKey]bool{}
 	}
-	r.standbysTaken[standby.Map] = standby.Attempt
+	r.take(standby)
 	r.tried[keyOf(old.Source)] = true
 	old.replaced = true
-	return &source{Source: standby, rank: old.rank, content: standby.Content, standbys: old.standbys}
+	s := r.newSource(standby)
+	s.rank, s.standbys = old.rank, old.standbys
+	if old.later != standby {
+		s.later = old.later
+	}
+	return &s
 }
 
 // update applies what a lookup says of one source's map.
@@ -188,21 +237,20 @@ func (r *router) failure(s *span, sources []*source) *shuffle.BlockError {
 		}
 		failure = *r.blockError(s.source, int(s.partition), i, cause)
 	}
-	if !isLoss(failure.Err) {
+	if !IsLoss(failure.Err) {
 		return &failure
 	}
 	maps := []int{s.source.Map}
 	for _, other := range sources {
-		unusable := other.lost | other.withdrawn
-		if other != s.source && other.copyAt(failure.Location.Addr) >= 0 && unusable == 1<<len(other.Locations)-1 {
+		if other != s.source && other.copyAt(failure.Location.Addr) >= 0 && other.allCopiesGone() {
 			maps = append(maps, other.Map)
 		}
 	}
 	return failure.WithMaps(maps)
 }
 
-// isLoss reports whether an error means that a copy cannot be used by anyone.
-func isLoss(err error) bool {
+// IsLoss reports whether an error means that a copy cannot be used by anyone.
+func IsLoss(err error) bool {
 	kind := shuffle.KindOf(err)
 	return kind == shuffle.ErrLost || kind == shuffle.ErrCorrupt || kind == shuffle.ErrIO
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
+	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
 // Due reports whether Schedule is worth calling for read-ahead. It waits until an
@@ -30,7 +31,7 @@ func (p *Planner) Deadline() (at time.Duration, ok bool) {
 	for _, b := range p.delayed {
 		consider(max(b.notBefore, b.Node.retryAt))
 	}
-	if p.router.asked > 0 {
+	if p.mayHaveWithdrawn() {
 		for _, node := range p.router.nodes {
 			if node.graceEnd != 0 {
 				consider(node.graceEnd)
@@ -107,7 +108,7 @@ type placement uint8
 
 const (
 	placed    placement = iota
-	restarted           // its source was replaced by a standby, which is queued
+	restarted           // its source was given up, for a standby or to wait for a rerun
 	noMemory            // it is queued again
 	noCopy              // it is queued again, and waits for a lookup; or the read has failed
 )
@@ -117,11 +118,10 @@ func (p *Planner) place(s *span, now time.Duration, needed bool) placement {
 	node, i := p.router.choose(s)
 	if node == nil || s.source.withdrawn.has(i) {
 		if standby := p.router.standby(s.source); standby != nil {
-			replacement := p.router.replace(s.source, standby)
-			p.work.sources[s.rank] = replacement
-			p.addToIndex(replacement)
-			p.work.push(p.work.whole(replacement))
-			p.dropStale()
+			p.restart(s.source, standby)
+			return restarted
+		}
+		if node == nil && p.awaitRerun(s.source) {
 			return restarted
 		}
 		if node == nil {
@@ -165,6 +165,19 @@ func (p *Planner) place(s *span, now time.Duration, needed bool) placement {
 	p.held += growth
 	p.openBlocks += int(s.count)
 	return placed
+}
+
+// restart gives up a source that has begun, and queues another output of its map.
+func (p *Planner) restart(old *source, output *shuffle.Source) {
+	replacement := p.router.replace(old, output)
+	p.work.sources[old.rank] = replacement
+	p.addToIndex(replacement)
+	p.work.push(p.work.whole(replacement))
+	if old.vacant {
+		p.setVacant(old.rank, false)
+	} else {
+		p.dropStale()
+	}
 }
 
 // dispatch enters a batch that has been filled, and sends it unless it must wait.

@@ -12,10 +12,17 @@ import (
 // A source is the attempt of one map that a read takes its blocks from.
 type source struct {
 	*shuffle.Source
-	rank     int               // its place in the order of reading
-	content  shuffle.ContentID // as given or, if that was zero, as first answered
-	yielded  bool              // the consumer has had some of it, so the attempt is fixed
-	replaced bool              // by another attempt; what is left of this one is dropped
+	rank      int               // its place in the order of reading
+	content   shuffle.ContentID // as given or, if that was zero, as first answered
+	yielded   bool              // the consumer has had some of it, so the attempt is fixed
+	replaced  bool              // by another attempt; what is left of this one is dropped
+	vacant    bool              // it is replaced, and its map has yet to run again
+	preferred uint8             // the copy that is tried first, unless one is local
+
+	// knownAt is how many lookups had been started when the read last heard of the map
+	// from Add. Their answers may be older than that.
+	knownAt int
+	later   *shuffle.Source // what Add has brought of the map since, if anything
 
 	withdrawn copySet          // copies that the tracker no longer lists
 	lost      copySet          // copies that were reported lost
@@ -38,6 +45,11 @@ func (s copySet) with(i int) copySet { return s | 1<<i }
 func (s *source) copyAt(addr string) int {
 	return slices.IndexFunc(s.Locations, func(l shuffle.Location) bool { return l.Addr == addr })
 }
+
+// allCopiesGone reports whether each copy was reported lost, or dropped by the tracker.
+func (s *source) allCopiesGone() bool { return s.lost|s.withdrawn == 1<<len(s.Locations)-1 }
+
+func (s *source) preferredAddr() string { return s.Locations[s.preferred].Addr }
 
 // A sourceList is the memory for the sources of one read. It is pooled, since a read of
 // small blocks would otherwise spend a tenth of its time on collecting it as garbage.
@@ -105,16 +117,16 @@ func validateSource(id shuffle.ID, partitions shuffle.Range, s *shuffle.Source) 
 // each, in a random order. Reducers that start together then do not all begin at
 // the same node.
 func interleave(sources []*source, batchBytes int64, seed uint64) {
-	if !slices.ContainsFunc(sources, func(s *source) bool { return s.Locations[0].Addr != sources[0].Locations[0].Addr }) {
+	if !slices.ContainsFunc(sources, func(s *source) bool { return s.preferredAddr() != sources[0].preferredAddr() }) {
 		return
 	}
 	var groups [][]*source
 	groupOf := map[string]int{}
 	for _, s := range sources {
-		i, ok := groupOf[s.Locations[0].Addr]
+		i, ok := groupOf[s.preferredAddr()]
 		if !ok {
 			i = len(groups)
-			groupOf[s.Locations[0].Addr] = i
+			groupOf[s.preferredAddr()] = i
 			groups = append(groups, nil)
 		}
 		groups[i] = append(groups[i], s)

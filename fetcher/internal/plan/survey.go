@@ -48,7 +48,7 @@ func (p *Planner) probe(node *Node) {
 
 func (p *Planner) returnProbe(b *Batch) {
 	for i := range b.spans {
-		if s, cause := &b.spans[i], b.answers[i].err; isLoss(cause) {
+		if s, cause := &b.spans[i], b.answers[i].err; IsLoss(cause) {
 			p.router.reportLost(s.source, int(s.copy), p.router.blockError(s.source, int(s.partition), int(s.copy), cause))
 		}
 	}

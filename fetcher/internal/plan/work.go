@@ -88,6 +88,10 @@ type workQueue struct {
 	spans      spanHeap  // of the sources that have begun
 	guess      int64
 
+	// A read in order stops at the rank gap, while the map there has to run again.
+	hasGap bool
+	gap    int32
+
 	batchBytes, batchBlocks int
 }
 
@@ -112,19 +116,27 @@ func (q *workQueue) firstBegun() *span {
 	return &q.spans[0]
 }
 
-func (q *workQueue) empty() bool { return q.firstBegun() == nil && q.begun == len(q.sources) }
+func (q *workQueue) isBehindGap(at position) bool { return q.hasGap && at.rank > q.gap }
+
+// empty reports whether pop has nothing to give.
+func (q *workQueue) empty() bool {
+	if first := q.firstBegun(); first != nil {
+		return q.isBehindGap(first.position)
+	}
+	return q.begun == len(q.sources) || q.hasGap
+}
 
 // pop takes the first span, cut to what one answer can hold.
 func (q *workQueue) pop(s *span) bool {
 	for {
 		switch {
-		case q.firstBegun() != nil:
+		case q.empty():
+			return false
+		case len(q.spans) > 0:
 			*s = q.spans.remove(0)
-		case q.begun < len(q.sources):
+		default:
 			*s = q.whole(q.sources[q.begun])
 			q.begun++
-		default:
-			return false
 		}
 		if q.cut(s) {
 			return true
