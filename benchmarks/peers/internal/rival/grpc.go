@@ -5,25 +5,15 @@ package rival
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
-	"math/bits"
 	"net"
-	"sync"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/mem"
 
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/bare"
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
-)
-
-const (
-	grpcWindow = 16 * dataset.MiB // as the fetcher's
-	grpcBuffer = 256 * dataset.KiB
 )
 
 // A grpcRequest asks for all the blocks of a read, packed into messages of a size.
@@ -32,56 +22,14 @@ type grpcRequest struct {
 	MessageSize int64
 }
 
-// codec passes bytes through, which spares the copies that protobuf would make.
-type codec struct{}
-
-func (codec) Name() string { return "raw" }
-
-func (codec) Marshal(v any) (mem.BufferSlice, error) {
-	if data, ok := v.(mem.Buffer); ok {
-		return mem.BufferSlice{data}, nil
-	}
-	b, err := binary.Append(nil, binary.BigEndian, v)
-	return mem.BufferSlice{mem.SliceBuffer(b)}, err
-}
-
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
-	tally, ok := v.(*dataset.Tally)
-	if !ok {
-		_, err := binary.Decode(data.Materialize(), binary.BigEndian, v)
-		return err
-	}
-	for _, buffer := range data {
-		if _, err := tally.Write(buffer.ReadOnlyData()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// pool has a class for each power of two, and does not zero what it hands out.
-type pool [32]sync.Pool
-
-func (p *pool) Get(n int) *[]byte {
-	class := bits.Len(uint(max(n, 1) - 1))
-	if b, ok := p[class].Get().(*[]byte); ok {
-		*b = (*b)[:n]
-		return b
-	}
-	return new(make([]byte, n, 1<<class))
-}
-
-func (p *pool) Put(b *[]byte) { p[bits.Len(uint(cap(*b)))-1].Put(b) }
-
 // ServeGRPC serves a plain directory with one streaming method.
 func ServeGRPC(ln net.Listener, dir string) error {
 	files, buffers := &dataset.Files{Dir: dir}, new(pool)
 	defer files.Close()
-	server := grpc.NewServer(grpc.ForceServerCodecV2(codec{}), experimental.BufferPool(buffers), grpc.WriteBufferSize(grpcBuffer))
-	server.RegisterService(&grpc.ServiceDesc{ServiceName: "Shuffle", Streams: []grpc.StreamDesc{{
+	server := newGRPCServer(buffers, &grpc.ServiceDesc{ServiceName: "Shuffle", Streams: []grpc.StreamDesc{{
 		StreamName: "Fetch", ServerStreams: true,
 		Handler: func(_ any, stream grpc.ServerStream) error { return sendBlocks(stream, files, buffers) },
-	}}}, nil)
+	}}})
 	return server.Serve(ln)
 }
 
@@ -122,10 +70,7 @@ type GRPC struct {
 func NewGRPC(set *dataset.Set, addr string, connections, messageSize int) (*GRPC, error) {
 	c, buffers := &GRPC{set: set, messageSize: int64(messageSize)}, new(pool)
 	for range connections {
-		conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()),
-			grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
-			grpc.WithReadBufferSize(grpcBuffer), experimental.WithBufferPool(buffers),
-			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{})))
+		conn, err := dialGRPC(addr, buffers)
 		if err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
