@@ -10,6 +10,7 @@ package engine
 import (
 	"context"
 	"net"
+	"os"
 
 	"github.com/sluice-shuffle/sluice/engine/internal/transport"
 	"github.com/sluice-shuffle/sluice/internal/disk"
@@ -38,6 +39,19 @@ type Call struct {
 	Body []byte // the service's to keep
 	Peer string // the remote address
 	App  string // the only app that the caller may touch, or "" for any
+}
+
+// An Importer stores the outputs that are uploaded. A *blockstore.Store is one. It must
+// be safe for concurrent use.
+type Importer interface {
+	// Import stores an output, whose blocks lie back to back, and returns once it is
+	// committed. It calls fill at most once, with an empty file that is open for reading
+	// and writing; fill receives the bytes and checks them. If fill fails, Import must
+	// keep nothing and return that error.
+	//
+	// Import may return without calling fill, and the bytes are then never sent: with
+	// nil if it has the output already, or with an error, whose Kind the sender gets.
+	Import(ctx context.Context, id shuffle.OutputID, index *shuffle.Index, fill func(*os.File) error) error
 }
 
 // An Engine serves the connections of one listener.

@@ -45,10 +45,11 @@ type session struct {
 	batches bool      // the client takes Batch frames
 	asked   bool
 	fetch   *fetching
+	offer   *offer
 }
 
-func (s *session) MidTransfer() bool { return !s.asked }
-func (s *session) Close()            {}
+func (s *session) MidTransfer() bool { return !s.asked || s.offer != nil }
+func (s *session) Close()            { s.dropOffer() }
 
 func (s *session) Consume(in []byte) (used, need int, err error) {
 	for err == nil && need == 0 && s.conn.CanAnswer() {
@@ -91,10 +92,18 @@ func (s *session) frame(in []byte) (used, need int, err error) {
 		if s.fetch == nil {
 			s.fetch = newFetching(s)
 		}
+		s.conn.BeginTransfer()
 		return wire.HeaderLen + s.fetch.start(header.ID, body), 0, nil
 	}
-	if err := s.call(header, body); err != nil {
-		s.refuse(header.ID, err)
+	switch header.Kind {
+	case wire.KindUpload:
+		s.beginUpload(header.ID, body)
+	case wire.KindUploadIndex:
+		s.continueUpload(header.ID, body)
+	default:
+		if err := s.call(header, body); err != nil {
+			s.refuse(header.ID, err)
+		}
 	}
 	return size, 0, nil
 }

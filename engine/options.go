@@ -24,6 +24,9 @@ type Options struct {
 	Catalogs []shuffle.Catalog
 	// Services answer other native requests: the tracker's, for one.
 	Services []Service
+	// Uploads stores the outputs that clients upload. Without it, uploads are refused
+	// with [shuffle.ErrUnsupported].
+	Uploads Importer
 	// Protocols are served beside the native one.
 	Protocols []Protocol
 	// NoNative refuses clients of the native protocol.
@@ -57,6 +60,12 @@ type Options struct {
 	// MaxOpenFiles bounds the data files that are kept open between requests.
 	// The default is half of the process's limit.
 	MaxOpenFiles int
+	// MaxUploads bounds the uploads under way; further ones are answered "busy". The
+	// default is 2,048.
+	MaxUploads int
+	// MaxUploadIndexBytes bounds the memory for their indexes in the same way, at about
+	// 20 bytes for each partition, plus the metadata. The default is 64 MiB.
+	MaxUploadIndexBytes int64
 
 	// IdleTimeout closes a connection on which no byte has moved. The default is
 	// 120 s.
@@ -70,11 +79,23 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+// uploadDisk names the disk that an output is likely to be stored on.
+func (o Options) uploadDisk(id shuffle.OutputID) string {
+	if disks, ok := o.Resolver.(shuffle.DiskResolver); ok {
+		return disks.Disk(id)
+	}
+	return ""
+}
+
 func (o Options) config() (transport.Config, error) {
 	config := transport.Config{
-		TLS:              o.TLS,
-		Loops:            cmp.Or(o.Loops, min(runtime.GOMAXPROCS(0), 8)),
-		Disks:            disk.NewScheduler(o.DiskWorkers),
+		TLS:   o.TLS,
+		Loops: cmp.Or(o.Loops, min(runtime.GOMAXPROCS(0), 8)),
+		Disks: disk.NewScheduler(o.DiskWorkers),
+		Uploads: transport.UploadConfig{
+			Importer: o.Uploads, Disk: o.uploadDisk,
+			Max: int64(cmp.Or(o.MaxUploads, 2048)), MaxIndexBytes: cmp.Or(o.MaxUploadIndexBytes, 64<<20),
+		},
 		MaxConnections:   cmp.Or(o.MaxConnections, 16384),
 		MaxQueuedBytes:   cmp.Or(o.MaxQueuedBytes, 64<<20),
 		IdleTimeout:      cmp.Or(o.IdleTimeout, 120*time.Second),
@@ -87,6 +108,7 @@ func (o Options) config() (transport.Config, error) {
 	for name, value := range map[string]int64{
 		"Loops": int64(o.Loops), "DiskWorkers": int64(o.DiskWorkers), "MaxConnections": int64(o.MaxConnections),
 		"MaxQueuedBytes": o.MaxQueuedBytes, "MaxIndexBytes": o.MaxIndexBytes, "MaxOpenFiles": int64(o.MaxOpenFiles),
+		"MaxUploads": int64(o.MaxUploads), "MaxUploadIndexBytes": o.MaxUploadIndexBytes,
 		"IdleTimeout": int64(o.IdleTimeout), "HandshakeTimeout": int64(o.HandshakeTimeout),
 	} {
 		if value < 0 {

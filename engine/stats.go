@@ -15,6 +15,10 @@ type Stats struct {
 	Accepted    int64
 	Refused     int64 // for being over MaxConnections
 	QueuedBytes int64 // of requests and answers that wait
+	// Transfers is the number of fetch requests that were received and are not yet sent in
+	// full. A request may count until the others on its connection are sent too.
+	Transfers int64
+	Uploads   UploadStats
 
 	Sent      Sent // on all protocols
 	Protocols []ProtocolStats
@@ -25,6 +29,17 @@ type Stats struct {
 	// Apps and Clients hold the 1,024 that were served last, most bytes first. A
 	// client is a host.
 	Apps, Clients []Use
+}
+
+// UploadStats describe the uploads that an engine has received.
+type UploadStats struct {
+	Active     int64 // now
+	IndexBytes int64 // the memory that their indexes take
+	Done       int64 // committed, or found to be there already
+	Failed     int64 // refused or broken
+	// Bytes were written to files, also for uploads that then failed. They are the sum of
+	// SplicedBytes, which went from the socket to the file within the kernel, and CopiedBytes.
+	Bytes, SplicedBytes, CopiedBytes int64
 }
 
 // Traffic counts blocks, and their bytes without framing.
@@ -94,6 +109,7 @@ func (e *Engine) Stats() Stats {
 		Connections: s.Connections.Load(), Accepted: s.Accepted.Load(), Refused: s.Refused.Load(), QueuedBytes: s.Queued.Load(),
 		Errors: map[shuffle.Kind]int64{}, Cache: CacheStats(s.Cache.Stats()), Apps: ranked(&s.Apps), Clients: ranked(&s.Clients),
 	}
+	stats.Transfers, stats.Uploads = s.Transfers.Load(), uploadStats(&s.Uploaded)
 	for kind := range s.Errors {
 		if n := s.Errors[kind].Load(); n > 0 {
 			stats.Errors[shuffle.Kind(kind)] = n
@@ -108,6 +124,15 @@ func (e *Engine) Stats() Stats {
 		stats.Sent = Sent{all.Sendfile.plus(p.Sent.Sendfile), all.Splice.plus(p.Sent.Splice), all.Gather.plus(p.Sent.Gather), all.Copy.plus(p.Sent.Copy)}
 	}
 	return stats
+}
+
+func uploadStats(c *transport.UploadCounters) UploadStats {
+	u := UploadStats{
+		Active: c.Active.Load(), IndexBytes: c.IndexBytes.Load(), Done: c.Done.Load(), Failed: c.Failed.Load(),
+		SplicedBytes: c.Spliced.Load(), CopiedBytes: c.Copied.Load(),
+	}
+	u.Bytes = u.SplicedBytes + u.CopiedBytes
+	return u
 }
 
 func protocolStats(c *transport.ProtocolCounters) ProtocolStats {

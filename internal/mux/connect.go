@@ -153,7 +153,7 @@ func exchange(conn net.Conn, kind wire.Kind, request, reply wire.Message) error 
 	// A server that refuses may close before this write ends, and its reason
 	// says more than the failed write does.
 	_, _ = conn.Write(frame)
-	header, body, err := readFrame(conn, maxAnswer)
+	header, body, err := ReadFrame(conn, maxAnswer)
 	switch {
 	case err != nil:
 		return err
@@ -165,7 +165,8 @@ func exchange(conn net.Conn, kind wire.Kind, request, reply wire.Message) error 
 	return reply.Decode(body)
 }
 
-func readFrame(r io.Reader, limit int) (wire.Header, []byte, error) {
+// ReadFrame reads and checks one frame, whose body may have up to limit bytes.
+func ReadFrame(r io.Reader, limit int) (wire.Header, []byte, error) {
 	var head [wire.HeaderLen]byte
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return wire.Header{}, nil, err

@@ -140,7 +140,7 @@ func (l *link) receive() error {
 		if next, err := wire.ParseHeader(head); err == nil && l.kindOf(next.ID) == wire.KindTrackerPoll {
 			source = r
 		}
-		header, body, err := readFrame(source, wire.MaxBody)
+		header, body, err := ReadFrame(source, wire.MaxBody)
 		if err != nil {
 			return err
 		}

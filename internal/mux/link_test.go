@@ -30,7 +30,7 @@ func (s *slowServer) dial(context.Context, string, string) (net.Conn, error) {
 
 func (s *slowServer) serve(conn net.Conn) {
 	for start := time.Now(); ; {
-		header, _, err := readFrame(conn, wire.MaxBody)
+		header, _, err := ReadFrame(conn, wire.MaxBody)
 		if err != nil {
 			return
 		}

@@ -206,3 +206,21 @@ func (p *blockingSocket) closeWrite() {
 }
 
 func (p *blockingSocket) close() { _ = p.raw.Close() }
+
+// A lentBlockingSocket is the input of a blockingSocket during an upload. Closing the
+// connection ends a read.
+type lentBlockingSocket struct {
+	conn    net.Conn
+	timeout time.Duration
+}
+
+func (p *blockingSocket) lend() lentSocket {
+	return lentBlockingSocket{p.conn, p.c.server.stallTimeout()}
+}
+
+func (l lentBlockingSocket) read(_ context.Context, b []byte) (int, error) {
+	_ = l.conn.SetReadDeadline(time.Now().Add(l.timeout))
+	return l.conn.Read(b)
+}
+
+func (lentBlockingSocket) revoke() {}

@@ -23,6 +23,8 @@ type socket interface {
 	write(buffers [][]byte, more bool) (int, error)
 	// sendFiles sends some of a run of files' extents, without copying them.
 	sendFiles(run []segment) (int, Path, error)
+	// lend hands the input to another goroutine. The driver reads nothing meanwhile.
+	lend() lentSocket
 	closeWrite()
 	close()
 	// wake asks for a turn. It alone may be called from any goroutine.
@@ -43,6 +45,7 @@ type Conn struct {
 	in       input
 	out      output
 	backlog  anyBacklog // nil until the session makes a Sender
+	upload   *Upload    // that has borrowed the input, if any
 	vectors  [][]byte   // scratch space of writeMemory
 	counters connCounters
 
@@ -51,6 +54,7 @@ type Conn struct {
 	callContext      context.Context
 	endCalls         context.CancelFunc
 	accounted        int64 // its share of Counters.Queued
+	transfers        transferCount
 
 	now      time.Duration // on the cache's clock, as of this step of the turn
 	openedAt time.Duration
@@ -111,7 +115,8 @@ func (c *Conn) Trust() { c.trusted = true }
 
 // CanAnswer reports whether the session may handle another request.
 func (c *Conn) CanAnswer() bool {
-	return !c.out.full() && c.state < stateClosing && !c.in.cipherStarted && (c.backlog == nil || !c.backlog.full())
+	return !c.out.full() && c.state < stateClosing && !c.in.cipherStarted && c.upload == nil &&
+		(c.backlog == nil || !c.backlog.full())
 }
 
 // Write queues a copy of b.
@@ -176,6 +181,9 @@ func (c *Conn) close() {
 	if c.endCalls != nil {
 		c.endCalls()
 	}
+	if c.upload != nil {
+		c.upload.abandon()
+	}
 	if c.backlog != nil {
 		c.backlog.close()
 	}
@@ -188,6 +196,7 @@ func (c *Conn) close() {
 	c.out.release()
 	c.socket.close()
 	c.server.Queued.Add(-c.accounted)
+	c.server.Transfers.Add(-c.transfers.published)
 	c.server.Connections.Add(-1)
 	c.server.openConns.Done()
 }

@@ -34,6 +34,8 @@ const (
 type Counters struct {
 	Connections, Accepted, Refused atomic.Int64
 	Queued                         atomic.Int64 // bytes that connections hold between turns
+	Transfers                      atomic.Int64 // fetches that are not yet answered in full
+	Uploaded                       UploadCounters
 	Errors                         [256]atomic.Int64
 	ByProtocol                     []*ProtocolCounters
 	Apps, Clients                  Ranking

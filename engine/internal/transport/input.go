@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"crypto/cipher"
 
 	"github.com/sluice-shuffle/sluice/internal/bufpool"
@@ -64,6 +65,20 @@ func (in *input) shrink() int {
 		in.move(len(in.bytes))
 	}
 	return cap(in.buf.B)
+}
+
+// take removes the bytes that were not consumed, and returns a copy of them.
+func (in *input) take() []byte {
+	defer in.release()
+	return bytes.Clone(in.bytes)
+}
+
+// putBack returns to the empty input what was taken and not used.
+func (in *input) putBack(b []byte) {
+	if len(b) > 0 {
+		copy(in.space(len(b)), b)
+		in.bytes = in.bytes[:len(b)]
+	}
 }
 
 func (in *input) release() {

@@ -213,6 +213,13 @@ func (l *loop) ready(fd int, event netpoll.IOEvent, _ netpoll.IOFlags) error {
 	}
 	p.hungUp = p.hungUp || event&unix.EPOLLRDHUP != 0
 	p.readable = p.readable || p.hungUp || event&unix.EPOLLIN != 0
+	if p.lent != nil && p.hungUp {
+		l.finish(p, outcomeClose) // no answer could reach the sender of the upload
+		return nil
+	}
+	if p.lent != nil && event&unix.EPOLLIN != 0 {
+		p.lent.signal()
+	}
 	p.writable = p.writable || event&unix.EPOLLOUT != 0
 	l.finish(p, p.conn.runTurn())
 	return nil

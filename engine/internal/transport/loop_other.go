@@ -11,3 +11,8 @@ func (s *Server) startLoops() error      { return nil }
 func (s *Server) stopLoops()             {}
 func (*loop) adopt(*Conn, net.Conn) bool { return false }
 func (*loop) wakeAll()                   {}
+
+// Nor is anything spliced.
+type pipePool struct{}
+
+func (*pipePool) close() {}

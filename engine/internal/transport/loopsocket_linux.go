@@ -19,6 +19,7 @@ type loopSocket struct {
 	netpoll.PollAttachment
 	loop                       *loop
 	conn                       *Conn
+	lent                       *lentLoopSocket // while an upload reads the socket
 	registered                 bool
 	readable, writable, hungUp bool
 }

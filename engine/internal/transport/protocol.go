@@ -13,6 +13,8 @@
 // A request for file bytes goes to the connection's Sender. If the bytes are in
 // memory, the Sender adds them to the output queue. If not, the request waits in the
 // backlog until a disk's worker has read them and has posted an event.
+//
+// Bytes for a file come in through an Upload, which borrows the connection's input.
 package transport
 
 // A Protocol makes a Session for each connection that speaks it.

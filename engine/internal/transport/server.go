@@ -22,6 +22,7 @@ type Config struct {
 	TLS              *tls.Config
 	Loops            int // 0 runs every connection on a goroutine of its own
 	Disks            *disk.Scheduler
+	Uploads          UploadConfig
 	MaxConnections   int
 	MaxQueuedBytes   int64
 	IdleTimeout      time.Duration
@@ -46,6 +47,7 @@ type Server struct {
 	openConns      sync.WaitGroup
 	tasks          sync.WaitGroup // disk jobs and calls
 	loops          []*loop
+	uploads        uploads
 	calls          atomic.Int64
 	draining       atomic.Bool
 	closing        sync.Once
@@ -126,6 +128,9 @@ func (s *Server) report(message string, err error) {
 // lowOnMemory reports whether connections hold more memory than they should. Each
 // then works in small steps, and large requests are refused.
 func (s *Server) lowOnMemory() bool { return s.Queued.Load() > s.MaxQueuedBytes }
+
+// stallTimeout is how long an upload may wait for its sender, or for a stuck disk.
+func (s *Server) stallTimeout() time.Duration { return min(stallTimeout, s.IdleTimeout) }
 
 // tickInterval is how often connections look at the clock.
 func (s *Server) tickInterval() time.Duration {

@@ -62,11 +62,14 @@ func (c *Conn) step(limit int) (int, error) {
 	case c.state == stateClosing || c.state == stateFinishing && c.withWorkers() == 0:
 		c.state, c.activeAt = stateLingering, c.now
 		c.in.release()
+		if c.upload != nil {
+			return 0, io.EOF // lingering would read what the upload is reading
+		}
 		c.socket.closeWrite()
 		return 0, nil
 	case c.in.progressed:
 		return 0, nil
-	case c.state == stateFinishing || c.in.need == 0 && c.session != nil:
+	case c.state == stateFinishing || c.upload != nil || c.in.need == 0 && c.session != nil:
 		return 0, errWouldBlock
 	}
 	n, err := c.readInput()
@@ -94,6 +97,7 @@ func (c *Conn) deliverEvents() {
 
 // queueAnswers fills the empty queue with answers.
 func (c *Conn) queueAnswers() {
+	c.settleTransfers()
 	c.out.start(c.server.lowOnMemory())
 	if c.unsent.Load() != 0 {
 		c.unsent.Store(0)
@@ -102,9 +106,16 @@ func (c *Conn) queueAnswers() {
 	if c.session == nil && (len(c.in.bytes) == 0 || !c.openSession(c.in.bytes[0])) {
 		return
 	}
+	if c.upload != nil {
+		c.endGroup()
+		return
+	}
 	used, need, err := c.session.Consume(c.in.bytes)
 	c.in.advance(used, need)
 	c.endGroup()
+	if c.upload != nil {
+		c.upload.launch()
+	}
 	if err == nil {
 		err = c.CheckNeed(need)
 	}
@@ -138,6 +149,9 @@ func (c *Conn) withWorkers() int {
 		n += c.backlog.pending()
 	}
 	if c.out.warming {
+		n++
+	}
+	if c.upload != nil {
 		n++
 	}
 	return n
@@ -194,6 +208,7 @@ func (c *Conn) endTurn() { c.account(c.in.shrink() + c.out.shrink()) }
 // account brings the server's counters up to date before the connection waits.
 func (c *Conn) account(buffers int) {
 	c.counters.flush(c)
+	c.publishTransfers()
 	held := int64(buffers + c.callBytes)
 	if c.backlog != nil {
 		held += int64(c.backlog.pending()) * pendingCost
