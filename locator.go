@@ -20,12 +20,13 @@ const relocateAfter = time.Second
 type locator struct {
 	node  *Node
 	query tracker.Query
-	found *tracker.Result
+	found *tracker.Result // has no Sources if the read follows its maps
 
-	mu      sync.Mutex
-	epoch   uint64 // up to which the read has been told of losses
-	failed  bool   // a Locate has had no answer since the last Wait; the streams of a merge each make their own
-	offered map[shuffle.OutputID]shuffle.ContentID
+	mu       sync.Mutex
+	epoch    uint64 // up to which the read has been told of losses
+	failed   bool   // a Locate has had no answer since the last Wait; the streams of a merge each make their own
+	offered  map[shuffle.OutputID]shuffle.ContentID
+	followed map[followedOutput]bool // in place of offered, if the read follows its maps
 }
 
 func (n *Node) newLocator(query tracker.Query, found *tracker.Result) *locator {
@@ -44,9 +45,6 @@ func (l *locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, err
 	if err != nil && !errors.Is(err, shuffle.ErrUnsupported) && !errors.Is(err, shuffle.ErrNotRegistered) {
 		l.failed = true
 	}
-	if l.offered == nil {
-		l.offered = map[shuffle.OutputID]shuffle.ContentID{}
-	}
 	var allowed []shuffle.Source
 	for i, source := range all {
 		current := i == 0 || all[i-1].Map != source.Map
@@ -58,6 +56,14 @@ func (l *locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, err
 }
 
 func (l *locator) allowsLocked(source shuffle.Source, current bool) bool {
+	if len(l.found.Sources) == 0 {
+		// The read may be waiting for a rerun, under any number. Once it has yielded a
+		// block of a map, the fetcher keeps to that output's content id.
+		if current {
+			l.noteLocked(source)
+		}
+		return l.followed[followedOutput{source.Map, source.Attempt, source.Content}]
+	}
 	// Within a read, an attempt's number always means the same bytes.
 	if i := source.Map - l.found.Sources[0].Map; i >= 0 && i < len(l.found.Sources) && l.found.Sources[i].Attempt == source.Attempt {
 		return l.found.Sources[i].Content == source.Content
@@ -69,8 +75,41 @@ func (l *locator) allowsLocked(source shuffle.Source, current bool) bool {
 	if _, pinned := l.query.Pinned[source.Map]; pinned || !current {
 		return false
 	}
+	if l.offered == nil {
+		l.offered = map[shuffle.OutputID]shuffle.ContentID{}
+	}
 	l.offered[id] = source.Content
 	return true
+}
+
+type followedOutput struct {
+	mapIndex int
+	attempt  int64
+	content  shuffle.ContentID
+}
+
+// noteLocked records an output that a following read may be on.
+func (l *locator) noteLocked(source shuffle.Source) {
+	if l.followed == nil {
+		l.followed = map[followedOutput]bool{}
+	}
+	l.followed[followedOutput{source.Map, source.Attempt, source.Content}] = true
+}
+
+// A feed gives a following read its maps, and tells its locator of them.
+type feed struct {
+	*tracker.Follower
+	locator *locator
+}
+
+func (f *feed) Next(ctx context.Context) ([]shuffle.Source, error) {
+	sources, err := f.Follower.Next(ctx)
+	f.locator.mu.Lock()
+	defer f.locator.mu.Unlock()
+	for _, source := range sources {
+		f.locator.noteLocked(source)
+	}
+	return sources, err
 }
 
 // Wait blocks until the shuffle has lost an output that the read has not been

@@ -20,6 +20,14 @@ type ReadOptions struct {
 	// earlier read to get the same attempts, or an error. Those are the same bytes
 	// as long as each run of a map has a new attempt number.
 	Pinned map[int]int64
+	// Follow starts the read before its maps have ended. It yields the blocks of each map
+	// as that commits, and ends when all have come. While it waits it holds none of its
+	// Budget. The shuffle must be registered, and Pinned must be empty.
+	//
+	// Follow implies ReportLost. If a map is lost before the read has yielded any of it,
+	// the read waits for it to run again, so the driver must rerun what the tracker's
+	// Missing lists. With InOrder, a map is fetched only once those before it have committed.
+	Follow bool
 	// InOrder yields blocks by map and then partition, not as they arrive.
 	InOrder bool
 	// MaxBytes bounds the bytes that the read has asked for or holds. The default
@@ -39,9 +47,10 @@ type ReadOptions struct {
 }
 
 // Read looks up the partitions and starts to fetch their blocks; the read ends
-// with ctx at the latest. It does not wait for maps: one that has no output is a
-// [shuffle.MissingError]. To wait, call the tracker's Wait first.
+// with ctx at the latest. A map that has no output is a [shuffle.MissingError]. To
+// wait for maps, set [ReadOptions.Follow], or call the tracker's Wait first.
 //
+// Of an output with several copies it reads the local one, or else one at random.
 // If a copy fails or is declared lost, the read goes on with any other that the
 // tracker now has. It takes another attempt only of a map that is not pinned and
 // of which it has yielded nothing.
@@ -72,28 +81,49 @@ func (n *Node) ReadToFile(ctx context.Context, id ID, partitions Range, file *os
 }
 
 func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptions) (fetcher.Request, error) {
+	if o.Follow && len(o.Pinned) > 0 {
+		return fetcher.Request{}, shuffle.ErrInvalid.Errorf("a read cannot have both Follow and Pinned: a pinned map that is lost would be waited for in vain")
+	}
+	request := fetcher.Request{Shuffle: id, Partitions: partitions, ReadOptions: n.fetchOptions(ctx, id, o)}
 	query := tracker.Query{Shuffle: id, Partitions: partitions, Maps: o.Maps, Pinned: maps.Clone(o.Pinned)}
 	end := begin(ctx, n.hooks.Lookup, query)
+	if o.Follow {
+		follower, err := n.tracker.Follow(ctx, query)
+		end(err)
+		if err != nil {
+			return request, err
+		}
+		locator := n.newLocator(query, &tracker.Result{Epoch: follower.Epoch()})
+		request.Feed, request.Locator = &feed{follower, locator}, locator
+		return request, nil
+	}
 	found, err := n.tracker.Lookup(ctx, query)
 	end(err)
 	if err != nil {
-		return fetcher.Request{}, err
+		return request, err
 	}
+	request.Sources, request.Locator = found.Sources, n.newLocator(query, found)
+	return request, nil
+}
+
+func (n *Node) fetchOptions(ctx context.Context, id ID, o ReadOptions) fetcher.ReadOptions {
 	options := fetcher.ReadOptions{InOrder: o.InOrder, Spread: true, MaxBytes: o.MaxBytes, Budget: o.Budget, OnLost: o.OnLost, OnFinish: o.OnFinish}
 	if options.Budget == nil {
 		options.Budget = n.budget
 	}
-	if o.ReportLost {
-		reporter := &reporter{node: n, id: id}
-		options.OnLostAll = reporter.report
-		options.OnFinish = func(metrics fetcher.Metrics) {
-			if metrics.Err != nil && !errors.Is(metrics.Err, shuffle.ErrClosed) {
-				reporter.flush(ctx)
-			}
-			if o.OnFinish != nil {
-				o.OnFinish(metrics)
-			}
+	if !o.ReportLost && !o.Follow {
+		return options
+	}
+	reporter, onFinish := &reporter{node: n, id: id, retry: o.Follow}, o.OnFinish
+	options.OnLostAll = reporter.report
+	options.OnFinish = func(metrics fetcher.Metrics) {
+		reporter.stopRetrying()
+		if metrics.Err != nil && !errors.Is(metrics.Err, shuffle.ErrClosed) {
+			reporter.flush(ctx)
+		}
+		if onFinish != nil {
+			onFinish(metrics)
 		}
 	}
-	return fetcher.Request{Shuffle: id, Partitions: partitions, Sources: found.Sources, Locator: n.newLocator(query, found), ReadOptions: options}, nil
+	return options
 }

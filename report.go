@@ -13,6 +13,8 @@ const (
 	reportTimeout = 30 * time.Second
 	// reportPatience is how long a failed read waits for its reports.
 	reportPatience = 2 * time.Second
+	// reportAgainAfter is the pause before a following read repeats a report that failed.
+	reportAgainAfter = time.Second
 )
 
 // A reporter tells the tracker, in the background, of the copies that one read
@@ -22,6 +24,7 @@ type reporter struct {
 	id   ID
 
 	mu     sync.Mutex
+	retry  bool // the read waits for lost maps to run again, so its reports must arrive
 	queued []*shuffle.BlockError
 	idle   chan struct{} // closed when nothing is left to send; nil while that is so
 }
@@ -43,8 +46,30 @@ func (r *reporter) send(life context.Context) {
 		cancel()
 		if err != nil && life.Err() == nil {
 			r.node.log.Warn("cannot report lost outputs to the tracker", "shuffle", r.id.String(), "outputs", len(lost), "error", err)
+			r.retryLater(life, lost)
 		}
 	}
+}
+
+// retryLater queues a report again after a pause, if the read still depends on it.
+func (r *reporter) retryLater(life context.Context, lost []*shuffle.BlockError) {
+	r.mu.Lock()
+	retry := r.retry
+	r.mu.Unlock()
+	if !retry {
+		return
+	}
+	select {
+	case <-time.After(reportAgainAfter):
+		r.report(lost)
+	case <-life.Done():
+	}
+}
+
+func (r *reporter) stopRetrying() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.retry = false
 }
 
 func (r *reporter) take() []*shuffle.BlockError {

@@ -12,7 +12,8 @@ import (
 //
 // The read ends when it has yielded the blocks of every map. If a map loses its last copy
 // before the read has yielded any of it, the read tells OnLost, and waits for the Feed to
-// give that map again. So OnLost must lead to the map being run again.
+// give that map again. So OnLost must lead to the map being run again. A copy or a standby
+// that the Locator then shows will do as well.
 //
 // While it waits for maps, a read holds none of its Budget but for retained blocks.
 type Feed interface {

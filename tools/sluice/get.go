@@ -26,8 +26,13 @@ func getCommand() *cobra.Command {
 A whole shuffle needs --tracker; one map's output comes from the service at --addr.
 
 Nothing is written until every byte has arrived and passed its checksum, so a
-failure leaves no partial output.`,
+failure leaves no partial output.
+
+With --follow it fetches each map's blocks as soon as that map is done, and with
+--stream too it writes them in that order. It reports to the tracker a map that it
+finds lost, and waits for that map to be put again.`,
 		Example: `  sluice get etl/1 3 --tracker head:7338 --wait | sort | uniq -c
+  sluice get etl/1 3 --tracker head:7338 --follow --stream | grep ERROR
   sluice get etl/1 0-7 --tracker head:7338 --out all.txt
   sluice get etl/0/2 1 --addr node4:7337`,
 		Args: cli.Args("APP/SHUFFLE", "PARTITION"),
@@ -35,6 +40,7 @@ failure leaves no partial output.`,
 	flags := cmd.Flags()
 	path := flags.StringP("out", "o", "-", "`file` to write or replace; - is standard output")
 	wait := flags.Bool("wait", false, "wait until every map of the shuffle is done")
+	follow := flags.Bool("follow", false, "start at once, and fetch from each map when it is done")
 	stream := flags.Bool("stream", false, "write to standard output as blocks arrive, with no temporary file; check the exit code")
 	c := newClient(cmd, "`host:port` of the service that holds one map's output (default "+defaultServiceAddr+")", "`host:port` of the tracker")
 
@@ -56,27 +62,44 @@ failure leaves no partial output.`,
 			return cli.Usagef("--tracker is missing: only it knows every map of a shuffle")
 		case isOutput && *wait:
 			return cli.Usagef("--wait is for a whole shuffle, not one map")
+		case isOutput && *follow:
+			return cli.Usagef("--follow is for a whole shuffle, not one map")
+		case *wait && *follow:
+			return cli.Usagef("--wait and --follow exclude each other: one starts after the last map, the other before")
 		case *path == "":
 			return cli.Usagef("--out is empty: name a file, or - for standard output")
 		case *stream && *path != "-":
 			return cli.Usagef("--stream is for standard output, not --out")
 		}
-		ctx := cmd.Context()
+		ctx, fail := context.WithCancelCause(cmd.Context())
+		defer fail(nil)
 		return c.run(func() (err error) {
-			request := fetcher.Request{Shuffle: id, Partitions: partitions, ReadOptions: fetcher.ReadOptions{InOrder: true}}
-			if request.Sources, err = c.locate(ctx, scope, partitions, *wait); err != nil {
-				return err
+			request := fetcher.Request{Shuffle: id, Partitions: partitions, ReadOptions: fetcher.ReadOptions{InOrder: !*follow, Spread: true}}
+			if *follow {
+				err = c.follow(ctx, &request, fail)
+			} else {
+				request.Sources, err = c.locate(ctx, scope, partitions, *wait)
 			}
-			if *stream {
-				return cli.Interruptibly(ctx, func() error { return c.stream(ctx, request, cmd.OutOrStdout()) })
+			if err == nil {
+				err = c.deliver(ctx, request, *path, *stream, cmd.OutOrStdout())
 			}
-			return whole.Write(ctx, *path, cmd.OutOrStdout(), func(file *os.File) error {
-				_, err := c.fetcher.FetchTo(ctx, request, file)
-				return err
-			})
+			if err != nil && ctx.Err() != nil && cmd.Context().Err() == nil {
+				return context.Cause(ctx)
+			}
+			return err
 		})
 	}
 	return cmd
+}
+
+func (c *client) deliver(ctx context.Context, request fetcher.Request, path string, stream bool, stdout io.Writer) error {
+	if stream {
+		return cli.Interruptibly(ctx, func() error { return c.stream(ctx, request, stdout) })
+	}
+	return whole.Write(ctx, path, stdout, func(file *os.File) error {
+		_, err := c.fetcher.FetchTo(ctx, request, file)
+		return err
+	})
 }
 
 // parsePartitions reads "3" or "3-7", which includes 7.
