@@ -19,6 +19,9 @@ func NewTrackerCollector(registry *tracker.Registry, options Options) prometheus
 	c.single("shuffles", "Registered shuffles.", func(s tracker.Stats) int64 { return int64(s.Shuffles) })
 	c.single("outputs", "Map outputs, attempts and copies included.", func(s tracker.Stats) int64 { return int64(s.Outputs) })
 	c.single("waiting_calls", "Calls that wait for a shuffle's maps to finish.", func(s tracker.Stats) int64 { return int64(s.Waiting) })
+	c.single("following_calls", "Calls of followers that wait for a shuffle's next map.", func(s tracker.Stats) int64 { return int64(s.Following) })
+	c.single("short_outputs", "Outputs that have fewer copies than they should.", func(s tracker.Stats) int64 { return int64(s.ShortOutputs) })
+	c.single("draining_nodes", "Nodes that are in touch and draining.", func(s tracker.Stats) int64 { return int64(s.DrainingNodes) })
 	c.family("nodes", "Nodes that have joined, by whether they are in touch.", []string{"state"}, func(s tracker.Stats, emit emit) {
 		emit(float64(s.Nodes), "up")
 		emit(float64(s.SilentNodes), "silent")

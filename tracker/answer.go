@@ -97,6 +97,8 @@ func (c *call) details() []any {
 		return append(attrs, "partitions", m.Partitions.String())
 	case *wire.TrackerAdd:
 		return append(attrs, "statuses", len(m.Statuses))
+	case *wire.TrackerAddCopies:
+		return append(attrs, "output", m.Output.String(), "copies", len(m.Locations))
 	case *wire.TrackerLoss:
 		return append(attrs, "lost", m.Name)
 	case *wire.TrackerRemoveOutput:
@@ -118,6 +120,8 @@ func (r *Registry) dispatch(ctx context.Context, c *call) (reply wire.Message, e
 		err, run = c.decode(m, &m.Shuffle), func(now time.Time) (wire.Message, error) { return nil, s.Register(m, now) }
 	case wire.KindTrackerAdd:
 		return r.add(ctx, c)
+	case wire.KindTrackerAddCopies:
+		return r.addCopies(ctx, c)
 	case wire.KindTrackerRemoveOutputs:
 		m := new(wire.TrackerRemoveOutputs)
 		err, run = c.decode(m, &m.Shuffle), func(time.Time) (wire.Message, error) { return s.RemoveOutputs(m) }
@@ -128,7 +132,7 @@ func (r *Registry) dispatch(ctx context.Context, c *call) (reply wire.Message, e
 		defer r.noteLease()
 		m := new(wire.TrackerLease)
 		err, run = c.decodeApp(m, &m.App), func(now time.Time) (wire.Message, error) { return s.Lease(m, now) }
-	case wire.KindTrackerPoll, wire.KindTrackerNodes, wire.KindTrackerFates, wire.KindTrackerClear:
+	case wire.KindTrackerPoll, wire.KindTrackerNodes, wire.KindTrackerFates, wire.KindTrackerClear, wire.KindTrackerPlace, wire.KindTrackerRepairs:
 		return r.dispatchNode(ctx, c)
 	case wire.KindTrackerRemoveOutput:
 		m := new(wire.TrackerRemoveOutput)

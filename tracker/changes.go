@@ -32,6 +32,12 @@ type Added struct {
 	// The first attempt to arrive stays current while a copy of it lives; later
 	// ones stand by.
 	Current int64
+	// Copies is set by AddCopies. It counts the addresses at which the output is now
+	// registered, but for nodes that are draining or silent for Options.RepairAfter.
+	Copies int
+	// Draining is set if the output was registered at a node that is draining. That
+	// node may stop at any time, so the output is not safe there.
+	Draining bool
 }
 
 // Add registers a map's output. Adding it again changes nothing. The same attempt
@@ -69,8 +75,12 @@ func (c *Client) AddAll(ctx context.Context, id shuffle.ID, statuses []shuffle.M
 		if len(reply.Results) != len(request.Statuses) {
 			return nil, errBadReply("it has not one result for each status")
 		}
+		first := len(added)
 		for _, result := range reply.Results {
-			added = append(added, Added(result))
+			added = append(added, Added{Ignored: result.Ignored, Current: result.Current})
+		}
+		for _, index := range reply.Draining {
+			added[first+index].Draining = true
 		}
 		if len(added) == len(statuses) {
 			return added, nil
@@ -151,7 +161,8 @@ func (c *Client) RemoveHost(ctx context.Context, app, host string) (int, error) 
 }
 
 // Retire is RemoveHost for one HOST:PORT whose outputs have been copied. If any
-// has no copy elsewhere, it changes nothing and fails with [shuffle.ErrExists].
+// has no copy elsewhere, or only on silent nodes, it changes nothing and fails with
+// [shuffle.ErrExists].
 func (c *Client) Retire(ctx context.Context, app, addr string) (int, error) {
 	return c.lose(ctx, wire.KindTrackerRetire, app, addr)
 }

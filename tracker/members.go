@@ -27,24 +27,22 @@ const (
 // and checks all its shuffles.
 type members struct {
 	incarnation uint64
+	repairAfter time.Duration
+	setNode     func(state.NodeKey, state.NodeStatus) (repairers []state.NodeKey)
 
-	mu        sync.Mutex // never held together with Registry.mu
+	mu        sync.Mutex // taken before Registry.mu
 	bySession map[sessionKey]*member
-	byAddr    map[addrKey]*member
+	byAddr    map[state.NodeKey]*member
 	watchers  map[shuffle.ID]map[*poll]struct{}
 	removals  []shuffle.Scope // the latest ones
 	position  uint64          // how many there have been
 }
 
-// The keys include the app that a node's key is confined to, or "", so that no
-// app can speak for the nodes of another.
-type (
-	sessionKey struct {
-		app     string
-		session uint64
-	}
-	addrKey struct{ app, addr string }
-)
+// A sessionKey includes the node's app for the reason that a [state.NodeKey] does.
+type sessionKey struct {
+	app     string
+	session uint64
+}
 
 type member struct {
 	node     wire.TrackerNode
@@ -55,8 +53,10 @@ type member struct {
 	// The node has deleted its files up to the position cleared, and a caller
 	// waits for it to reach wanted.
 	cleared, wanted uint64
-	progress        chan struct{} // if not nil, closed at the next poll
-	checkAll        bool          // the next answer asks the node to check all its shuffles
+	progress        chan struct{}    // if not nil, closed at the next poll
+	checkAll        bool             // the next answer asks the node to check all its shuffles
+	prompted        bool             // it has got repairs to do since its last answer
+	reported        state.NodeStatus // what the state has for its address
 }
 
 func (m *member) silent(now time.Time) bool { return m.poll == nil && now.After(m.due) }
@@ -67,9 +67,10 @@ func (m *member) wake() {
 	}
 }
 
-func newMembers(incarnation uint64) *members {
+func newMembers(r *Registry, incarnation uint64) *members {
 	return &members{
-		incarnation: incarnation, bySession: map[sessionKey]*member{}, byAddr: map[addrKey]*member{},
+		incarnation: incarnation, repairAfter: r.options.RepairAfter, setNode: r.setNode,
+		bySession: map[sessionKey]*member{}, byAddr: map[state.NodeKey]*member{},
 		watchers: map[shuffle.ID]map[*poll]struct{}{},
 	}
 }
@@ -77,11 +78,12 @@ func newMembers(incarnation uint64) *members {
 // publish wakes the polls that watch a changed shuffle. Other nodes hear of a
 // removal when their polls end, so its cost does not grow with the cluster.
 func (ms *members) publish(events state.Events) {
-	if len(events.Changed) == 0 && len(events.Removed) == 0 {
+	if len(events.Changed) == 0 && len(events.Removed) == 0 && len(events.Repairers) == 0 {
 		return
 	}
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
+	ms.promptLocked(events.Repairers)
 	ms.position += uint64(len(events.Removed))
 	ms.removals = append(ms.removals, events.Removed...)
 	ms.removals = ms.removals[max(0, len(ms.removals)-wire.TrackerMaxItems):]
@@ -94,7 +96,7 @@ func (ms *members) publish(events state.Events) {
 
 // atLocked returns the node at an address that can hold an app's outputs, or nil.
 func (ms *members) atLocked(app, addr string) *member {
-	shared, own := ms.byAddr[addrKey{"", addr}], ms.byAddr[addrKey{app, addr}]
+	shared, own := ms.byAddr[state.NodeKey{Addr: addr}], ms.byAddr[state.NodeKey{App: app, Addr: addr}]
 	if shared == nil || own != nil && own.heard.After(shared.heard) {
 		return own
 	}
@@ -103,11 +105,11 @@ func (ms *members) atLocked(app, addr string) *member {
 
 // recheck has the nodes that hold refused outputs check their shuffles. Those
 // outputs may have been committed after the nodes heard of a removal.
-func (ms *members) recheck(app string, refused []shuffle.MapStatus) {
+func (ms *members) recheck(app string, refused []shuffle.Location) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	for _, status := range refused {
-		if m := ms.atLocked(app, status.Location.Addr); m != nil {
+	for _, location := range refused {
+		if m := ms.atLocked(app, location.Addr); m != nil {
 			m.checkAll = true
 		}
 	}
@@ -124,7 +126,12 @@ func (ms *members) forgetLocked(before time.Time) {
 	now := time.Now()
 	gone := func(m *member) bool { return m.silent(now) && m.heard.Before(before) }
 	maps.DeleteFunc(ms.bySession, func(_ sessionKey, m *member) bool { return gone(m) })
-	maps.DeleteFunc(ms.byAddr, func(_ addrKey, m *member) bool { return gone(m) })
+	for key, m := range ms.byAddr {
+		if gone(m) {
+			delete(ms.byAddr, key)
+			ms.reportLocked(key, m, state.NodeUnknown)
+		}
+	}
 }
 
 // list returns, in order, the nodes after an address that an app's key may see.
@@ -132,12 +139,12 @@ func (ms *members) list(app, after string) []wire.TrackerMember {
 	ms.mu.Lock()
 	now, latest := time.Now(), map[string]wire.TrackerMember{}
 	for key, m := range ms.byAddr {
-		if key.addr <= after || app != "" && key.app != "" && key.app != app {
+		if key.Addr <= after || app != "" && key.App != "" && key.App != app {
 			continue
 		}
 		found := wire.TrackerMember{Node: m.node, Silent: m.silent(now), Millis: now.Sub(m.heard).Milliseconds()}
-		if other, ok := latest[key.addr]; !ok || found.Millis < other.Millis {
-			latest[key.addr] = found
+		if other, ok := latest[key.Addr]; !ok || found.Millis < other.Millis {
+			latest[key.Addr] = found
 		}
 	}
 	ms.mu.Unlock()
@@ -146,15 +153,18 @@ func (ms *members) list(app, after string) []wire.TrackerMember {
 	})
 }
 
-// count returns how many nodes are in touch, and how many are silent.
-func (ms *members) count() (up, silent int) {
+// count returns how many nodes are in touch, how many of those are draining, and
+// how many are silent.
+func (ms *members) count() (up, draining, silent int) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	now := time.Now()
 	for _, m := range ms.byAddr {
 		if m.silent(now) {
 			silent++
+		} else if m.node.Draining {
+			draining++
 		}
 	}
-	return len(ms.byAddr) - silent, silent
+	return len(ms.byAddr) - silent, draining, silent
 }

@@ -16,6 +16,8 @@ const (
 	NodeUp      NodeState = "up"
 	NodeFull    NodeState = "full"    // no disk has room
 	NodeFailing NodeState = "failing" // no disk works
+	// NodeDraining is a node that takes nothing new, and moves its outputs to others.
+	NodeDraining NodeState = "draining"
 	// NodeSilent is a node that has stopped polling. The tracker keeps its outputs
 	// until it is told that they are lost.
 	NodeSilent NodeState = "silent"
@@ -27,16 +29,19 @@ type NodeInfo struct {
 	State       NodeState
 	Free, Total int64         // bytes, summed over its directories
 	LastHeard   time.Duration // how long ago; up to 10 seconds for an idle node
+	Uploads     bool          // it was started to take uploads
 }
 
 func nodeInfoOf(m wire.TrackerMember) NodeInfo {
 	info := NodeInfo{
 		Location: m.Node.Location, State: NodeUp, Free: m.Node.Free, Total: m.Node.Total,
-		LastHeard: time.Duration(m.Millis) * time.Millisecond,
+		LastHeard: time.Duration(m.Millis) * time.Millisecond, Uploads: m.Node.Uploads,
 	}
 	switch {
 	case m.Silent:
 		info.State = NodeSilent
+	case m.Node.Draining:
+		info.State = NodeDraining
 	case m.Node.Condition == wire.TrackerNodeFull:
 		info.State = NodeFull
 	case m.Node.Condition == wire.TrackerNodeFailing:

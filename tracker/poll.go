@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/tracker/internal/state"
 	"github.com/sluice-shuffle/sluice/wire"
 )
 
@@ -50,6 +51,7 @@ func (r *Registry) poll(ctx context.Context, m *wire.TrackerPoll, c *call) (*wir
 		var version uint64
 		err := r.peek(func() error {
 			news.Epoch, news.Changes, version = r.state.Epoch(), r.state.Changes(m.Watches), r.state.Version()
+			news.Repairs = r.state.HasRepairs(state.NodeKey{App: p.app, Addr: m.Node.Location.Addr})
 			return nil
 		})
 		if err == nil && len(news.Changes) > 0 {
@@ -107,7 +109,12 @@ func (ms *members) begin(p *poll) error {
 	p.Node.Location = m.node.Location
 	m.node = p.Node
 	if addr := m.node.Location.Addr; addr != "" {
-		ms.byAddr[addrKey{p.app, addr}] = m
+		at := state.NodeKey{App: p.app, Addr: addr}
+		if last := ms.byAddr[at]; last != nil {
+			m.reported = last.reported
+		}
+		ms.byAddr[at] = m
+		ms.reportLocked(at, m, m.status(now, ms.repairAfter))
 	}
 	if p.Cleared.Incarnation == ms.incarnation {
 		m.cleared = p.Cleared.Version
@@ -155,12 +162,13 @@ func (ms *members) answer(p *poll, news *wire.TrackerNews, due bool) bool {
 	}
 	behind := ms.position - p.Heard.Version
 	missed := p.Heard.Incarnation != ms.incarnation || behind > uint64(len(ms.removals))
-	if !due && !missed && p.Heard.Version >= m.wanted {
+	if !due && !missed && !m.prompted && p.Heard.Version >= m.wanted {
 		return false
 	}
 	news.Heard = wire.TrackerStamp{Incarnation: ms.incarnation, Version: ms.position}
 	news.CheckAll = missed || m.checkAll
-	m.checkAll = false
+	news.Repairs = news.Repairs || m.prompted
+	m.checkAll, m.prompted = false, false
 	if news.CheckAll {
 		return true
 	}

@@ -32,12 +32,17 @@ type Options struct {
 	// each block. A shuffle that would take more than three quarters of what is
 	// free is kept as a coarser summary. The default is 1 GiB.
 	MaxBytes int64
+	// RepairAfter is how long a node may be silent before its copies no longer
+	// count, and the outputs that then lack copies get new ones. The default is
+	// 30 seconds.
+	RepairAfter time.Duration
 	// Logger hears of every call at debug level. Nil means silence.
 	Logger *slog.Logger
 }
 
 const (
 	defaultTombstoneTTL = 10 * time.Minute
+	defaultRepairAfter  = 30 * time.Second
 	defaultMaxBytes     = 1 << 30
 
 	// How many removals and losses are remembered, and how long past TombstoneTTL.
@@ -65,11 +70,12 @@ type Registry struct {
 // Open returns a Registry with whatever options.Dir holds. If another Registry
 // has that directory open, it fails within a second, with [shuffle.ErrBusy].
 func Open(ctx context.Context, options Options) (*Registry, error) {
-	if options.Expiry < 0 || options.TombstoneTTL < 0 || options.MaxBytes < 0 {
-		return nil, shuffle.ErrInvalid.Errorf("the tracker's Expiry, TombstoneTTL and MaxBytes may not be negative")
+	if options.Expiry < 0 || options.TombstoneTTL < 0 || options.MaxBytes < 0 || options.RepairAfter < 0 {
+		return nil, shuffle.ErrInvalid.Errorf("the tracker's Expiry, TombstoneTTL, MaxBytes and RepairAfter may not be negative")
 	}
 	options.TombstoneTTL = cmp.Or(options.TombstoneTTL, defaultTombstoneTTL)
 	options.MaxBytes = cmp.Or(options.MaxBytes, defaultMaxBytes)
+	options.RepairAfter = cmp.Or(options.RepairAfter, defaultRepairAfter)
 	r := &Registry{
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		closing: make(chan struct{}), parked: newParking(),
@@ -78,7 +84,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 		Incarnation: newToken(), Epoch: firstEpoch(),
 		MaxBytes: options.MaxBytes, MaxMarks: maxMarks, TombstoneTTL: options.TombstoneTTL, Record: options.Dir != "",
 	}
-	r.members, r.leased = newMembers(config.Incarnation), make(chan struct{}, 1)
+	r.members, r.leased = newMembers(r, config.Incarnation), make(chan struct{}, 1)
 	if options.Dir == "" {
 		r.state = state.New(config)
 	} else if err := r.restore(ctx, config); err != nil {
@@ -89,6 +95,7 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 	r.noteLease()
 	r.sweeper.Go(r.sweepUntilClosed)
 	r.sweeper.Go(r.endLeasesUntilClosed)
+	r.sweeper.Go(r.watchNodesUntilClosed)
 	return r, nil
 }
 

@@ -12,21 +12,24 @@ type Stats struct {
 	// Calls counts requests by name: register, describe, shuffles, add, lookup,
 	// missing, totals, wait, addresses, remove_output, remove_executor,
 	// remove_host, remove_shuffle, remove_app, poll, nodes, fates, clear, locate,
-	// remove_outputs, retire, lease and follow. Every name is always there.
+	// remove_outputs, retire, lease, follow, place, add_copies and repairs. Every
+	// name is always there.
 	Calls map[string]uint64
 	// Errors counts the requests that failed, by the kinds that have occurred.
 	Errors map[shuffle.Kind]uint64
 
-	Shuffles  int
-	Outputs   int   // attempts and copies included
-	Waiting   int   // waits whose answer is being held back
-	Following int   // followers whose answer is being held back
-	Bytes     int64 // memory held or set aside for shuffles
-	MaxBytes  int64
+	Shuffles     int
+	Outputs      int   // attempts and copies included
+	ShortOutputs int   // that have fewer copies than they should
+	Waiting      int   // waits whose answer is being held back
+	Following    int   // followers whose answer is being held back
+	Bytes        int64 // memory held or set aside for shuffles
+	MaxBytes     int64
 
-	Nodes       int // that have joined and are in touch
-	SilentNodes int
-	Leases      int
+	Nodes         int // that have joined and are in touch
+	DrainingNodes int // among those
+	SilentNodes   int
+	Leases        int
 
 	Commits uint64 // writes to Options.Dir; concurrent changes share one
 	// DiskError is why the last write to Options.Dir failed, or nil if it did not.
@@ -64,6 +67,9 @@ var callNames = [...]string{
 	wire.KindTrackerRetire - firstKind:         "retire",
 	wire.KindTrackerLease - firstKind:          "lease",
 	wire.KindTrackerFollow - firstKind:         "follow",
+	wire.KindTrackerPlace - firstKind:          "place",
+	wire.KindTrackerAddCopies - firstKind:      "add_copies",
+	wire.KindTrackerRepairs - firstKind:        "repairs",
 }
 
 // Stats returns the registry's counters. It never waits for the disk.
@@ -80,11 +86,11 @@ func (r *Registry) Stats() Stats {
 	if r.journal != nil {
 		s.Commits, s.DiskError = r.journal.Status()
 	}
-	s.Nodes, s.SilentNodes = r.members.count()
+	s.Nodes, s.DrainingNodes, s.SilentNodes = r.members.count()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	s.Shuffles, s.Outputs, s.Bytes = r.state.Held()
-	s.Leases = r.state.Leases()
+	s.Leases, s.ShortOutputs = r.state.Leases(), r.state.Short()
 	r.parked.each(func(key waitersKey, calls int) {
 		if key.what == completion {
 			s.Waiting += calls

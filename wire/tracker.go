@@ -33,6 +33,9 @@ const (
 	KindTrackerRetire         Kind = 0x34 // TrackerLoss; TrackerCount
 	KindTrackerLease          Kind = 0x35 // TrackerLease; TrackerLeaseReply
 	KindTrackerFollow         Kind = 0x36 // TrackerFollow; TrackerFollowReply
+	KindTrackerPlace          Kind = 0x37 // TrackerPlace; TrackerLocations
+	KindTrackerAddCopies      Kind = 0x38 // TrackerAddCopies; TrackerAddCopiesReply
+	KindTrackerRepairs        Kind = 0x39 // TrackerRepairs; TrackerRepairsReply
 )
 
 // IsTracker reports whether k is in the range set aside for the tracker.

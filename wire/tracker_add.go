@@ -57,13 +57,23 @@ type TrackerAdded struct {
 }
 
 // TrackerAddReply has one result for each status of a [TrackerAdd].
-type TrackerAddReply struct{ Results []TrackerAdded }
+type TrackerAddReply struct {
+	Results  []TrackerAdded
+	Draining []int // the indexes of the statuses that were kept at a draining node
+}
 
 // Append implements Message.
 func (m *TrackerAddReply) Append(b []byte) []byte {
 	b = appendInt(b, len(m.Results))
 	for _, r := range m.Results {
 		b = binary.AppendVarint(appendBool(b, r.Ignored), r.Current)
+	}
+	if len(m.Draining) == 0 {
+		return b
+	}
+	b = appendInt(b, len(m.Draining))
+	for _, index := range m.Draining {
+		b = appendInt(b, index)
 	}
 	return b
 }
@@ -74,5 +84,11 @@ func (m *TrackerAddReply) Decode(body []byte) error {
 	m.Results = trackerList(&c, TrackerMaxItems, 2, "the number of results", func() TrackerAdded {
 		return TrackerAdded{Ignored: c.bool(), Current: c.varint()}
 	})
+	m.Draining = nil
+	if len(c.b) > 0 {
+		m.Draining = trackerList(&c, len(m.Results), 1, "the number of draining locations", func() int {
+			return int(c.upTo(int64(len(m.Results)-1), "the index of a status"))
+		})
+	}
 	return c.err
 }

@@ -72,18 +72,14 @@ type TrackerClear struct {
 
 // Append implements Message.
 func (m *TrackerClear) Append(b []byte) []byte {
-	b = appendInt(appendBytes(b, m.App), len(m.Addresses))
-	for _, addr := range m.Addresses {
-		b = appendBytes(b, addr)
-	}
-	return b
+	return appendTrackerAddresses(appendBytes(b, m.App), m.Addresses)
 }
 
 // Decode implements Message.
 func (m *TrackerClear) Decode(body []byte) error {
 	c := cursor{b: body}
 	m.App = c.app()
-	m.Addresses = trackerList(&c, TrackerMaxItems, 1, "the number of addresses", c.name)
+	m.Addresses = c.trackerAddresses()
 	return c.err
 }
 

@@ -115,17 +115,13 @@ type TrackerAddressesReply struct {
 
 // Append implements Message.
 func (m *TrackerAddressesReply) Append(b []byte) []byte {
-	b = appendInt(b, len(m.Addresses))
-	for _, addr := range m.Addresses {
-		b = appendBytes(b, addr)
-	}
-	return appendBool(b, m.More)
+	return appendBool(appendTrackerAddresses(b, m.Addresses), m.More)
 }
 
 // Decode implements Message.
 func (m *TrackerAddressesReply) Decode(body []byte) error {
 	c := cursor{b: body}
-	m.Addresses = trackerList(&c, TrackerMaxItems, 1, "the number of addresses", c.name)
+	m.Addresses = c.trackerAddresses()
 	m.More = c.bool()
 	return c.err
 }

@@ -43,10 +43,7 @@ func (m *TrackerLocateReply) Append(b []byte) []byte {
 	b = appendInt(appendInt(b, m.Count), len(m.Sources))
 	for _, s := range m.Sources {
 		b = binary.BigEndian.AppendUint64(appendInt(appendInt(b, s.Map), s.Attempt), uint64(s.Content))
-		b = appendInt(appendTrackerSizes(appendBool(b, s.Coarse), s.Sizes), len(s.Locations))
-		for _, location := range s.Locations {
-			b = appendTrackerLocation(b, location)
-		}
+		b = appendTrackerCopyLocations(appendTrackerSizes(appendBool(b, s.Coarse), s.Sizes), s.Locations)
 	}
 	return b
 }
@@ -59,7 +56,7 @@ func (m *TrackerLocateReply) Decode(body []byte) error {
 		return shuffle.Source{
 			Map: c.trackerMaps(), Attempt: c.int64(), Content: shuffle.ContentID(c.fixed64()),
 			Coarse: c.bool(), Sizes: c.trackerSizes(shuffle.MaxPartitions),
-			Locations: trackerList(&c, shuffle.MaxCopies, 3, "the number of copies", c.trackerLocation),
+			Locations: c.trackerCopyLocations(),
 		}
 	})
 	return c.err

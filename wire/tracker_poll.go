@@ -11,6 +11,8 @@ type TrackerNode struct {
 	Location    shuffle.Location // without an address, the node only listens
 	Free, Total int64            // bytes of its disks
 	Condition   uint8            // TrackerNodeSound, TrackerNodeFull or TrackerNodeFailing
+	Uploads     bool             // it takes uploads
+	Draining    bool             // it is moving its outputs to other nodes, to stop
 }
 
 // The conditions of a node's disks.
@@ -23,12 +25,15 @@ const (
 // append gives the node a length, so that it can grow at its end.
 func (n *TrackerNode) append(b []byte) []byte {
 	fields := appendInt(appendInt(appendTrackerLocation(nil, n.Location), n.Free), n.Total)
-	return appendBytes(b, append(fields, n.Condition))
+	return appendBytes(b, appendBool(appendBool(append(fields, n.Condition), n.Uploads), n.Draining))
 }
 
 func (c *cursor) trackerNode() TrackerNode {
 	fields := cursor{b: c.bytes(MaxBody, "the length of a node")}
-	node := TrackerNode{Location: fields.trackerLocation(), Free: fields.int64(), Total: fields.int64(), Condition: fields.byte()}
+	node := TrackerNode{
+		Location: fields.trackerLocation(), Free: fields.int64(), Total: fields.int64(),
+		Condition: fields.byte(), Uploads: fields.bool(), Draining: fields.bool(),
+	}
 	if fields.err != nil {
 		c.fail(fields.err)
 	}
@@ -93,6 +98,7 @@ type TrackerNews struct {
 	CheckAll bool
 	Removed  []shuffle.Scope // apps and shuffles to check with [TrackerFates]
 	Changes  []TrackerChange
+	Repairs  bool // the node has outputs to copy: see [TrackerRepairs]
 }
 
 // Append implements Message.
@@ -110,7 +116,7 @@ func (m *TrackerNews) Append(b []byte) []byte {
 	for _, change := range m.Changes {
 		b = appendBool(appendInt(b, change.Watch), change.Removed)
 	}
-	return b
+	return appendBool(b, m.Repairs)
 }
 
 // Decode implements Message.
@@ -132,6 +138,7 @@ func (m *TrackerNews) Decode(body []byte) error {
 	m.Changes = trackerList(&c, TrackerMaxItems, 2, "the number of changes", func() TrackerChange {
 		return TrackerChange{Watch: int(c.upTo(TrackerMaxItems, "the index of a watch")), Removed: c.bool()}
 	})
+	m.Repairs = c.bool()
 	return c.err
 }
 

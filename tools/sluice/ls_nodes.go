@@ -15,6 +15,7 @@ type listedNode struct {
 	Executor  string    `json:"executor"`
 	Service   bool      `json:"service"`
 	State     string    `json:"state"`
+	Uploads   bool      `json:"uploads"`
 	Free      int64     `json:"free_bytes"`
 	Total     int64     `json:"total_bytes"`
 	LastHeard time.Time `json:"last_heard"`
@@ -27,18 +28,22 @@ func (c *client) listNodes(ctx context.Context, out *cli.Output) error {
 	}
 	listed, now := []listedNode{}, time.Now()
 	for _, n := range nodes {
-		listed = append(listed, listedNode{n.Location.Addr, n.Location.Executor, n.Location.Service, string(n.State), n.Free, n.Total, now.Add(-n.LastHeard)})
+		listed = append(listed, listedNode{n.Location.Addr, n.Location.Executor, n.Location.Service, string(n.State), n.Uploads, n.Free, n.Total, now.Add(-n.LastHeard)})
 	}
 	return out.Print(map[string]any{"nodes": listed}, func(w io.Writer) {
 		if len(nodes) > 0 {
-			fmt.Fprintln(w, "NODE\tKIND\tSTATE\tFREE\tTOTAL\tLAST HEARD")
+			fmt.Fprintln(w, "NODE\tKIND\tSTATE\tUPLOADS\tFREE\tTOTAL\tLAST HEARD")
 		}
 		for _, n := range nodes {
 			kind := "embedded"
 			if n.Location.Service {
 				kind = "service"
 			}
-			fmt.Fprintf(w, "%v\t%s\t%s\t%s\t%s\t%v ago\n", n.Location, kind, n.State, cli.FormatSize(n.Free), cli.FormatSize(n.Total), n.LastHeard.Round(time.Second))
+			uploads := "no"
+			if n.Uploads {
+				uploads = "yes"
+			}
+			fmt.Fprintf(w, "%v\t%s\t%s\t%s\t%s\t%s\t%v ago\n", n.Location, kind, n.State, uploads, cli.FormatSize(n.Free), cli.FormatSize(n.Total), n.LastHeard.Round(time.Second))
 		}
 	})
 }

@@ -49,6 +49,7 @@ lookups. One serves a whole cluster. Spark has its own and needs none.`,
 
 func registryFlags(flags *pflag.FlagSet, options *tracker.Options) {
 	flags.DurationVar(&options.Expiry, "expiry", 0, "have the tracker forget a shuffle that is unused for this long; its files stay (default: never)")
+	flags.DurationVar(&options.RepairAfter, "repair-after", 0, "have the tracker replace a node's copies once it is silent for this long (default 30s)")
 	cli.SizeVar(flags, &options.MaxBytes, "max-tracker-bytes", 0, "the tracker's memory; shuffles that do not fit keep coarser sizes (default 1GiB)")
 }
 

@@ -34,7 +34,7 @@ func (service) Handles(kind wire.Kind) bool { return kind.IsTracker() }
 // hasLongAnswer reports whether a call's answer can be large, and is never held back.
 func hasLongAnswer(call engine.Call) bool {
 	switch call.Kind {
-	case wire.KindTrackerLookup, wire.KindTrackerLocate, wire.KindTrackerTotals, wire.KindTrackerMissing, wire.KindTrackerNodes:
+	case wire.KindTrackerLookup, wire.KindTrackerLocate, wire.KindTrackerTotals, wire.KindTrackerMissing, wire.KindTrackerNodes, wire.KindTrackerRepairs:
 		return true
 	case wire.KindTrackerFollow:
 		var m wire.TrackerFollow

@@ -73,6 +73,7 @@ func TestKeyOfAnAppOpensNoOther(t *testing.T) {
 	must(t, err)
 
 	_, _, totalsErr := c.Totals(ctx, id)
+	_, _, repairsErr := c.Repairs(ctx, "app", "h:1", 1)
 	refused := map[string]error{
 		"register":        c.Register(ctx, shuffle.ID{App: "app", Shuffle: 1}, 1, 1),
 		"describe":        second(c.Describe(ctx, id)),
@@ -94,6 +95,10 @@ func TestKeyOfAnAppOpensNoOther(t *testing.T) {
 		"remove_outputs":  second(c.ReportLost(ctx, id, []*shuffle.BlockError{{Block: shuffle.BlockID{OutputID: id.Output(0, 0)}, Location: here}})),
 		"retire":          second(c.Retire(ctx, "app", "h:1")),
 		"lease":           second(c.Lease(ctx, "app", time.Second)),
+		"follow":          second(c.Follow(ctx, first)),
+		"place":           second(c.Place(ctx, tracker.Placement{App: "app", Count: 1})),
+		"add_copies":      second(c.AddCopies(ctx, id, status(1), []shuffle.Location{here}, 2)),
+		"repairs":         repairsErr,
 	}
 	stats := registry.Stats()
 	// These two name no app, and leave out what is another's. See below.
@@ -249,7 +254,7 @@ func TestRefusals(t *testing.T) {
 	defer caller.Close()
 	for kind := wire.Kind(0x20); kind <= 0x3f; kind++ {
 		want := shuffle.ErrInvalid
-		if kind > wire.KindTrackerLease {
+		if kind > wire.KindTrackerRepairs {
 			want = shuffle.ErrUnsupported
 		}
 		if err := caller.Call(ctx, kind, nil, nil); !errors.Is(err, want) {

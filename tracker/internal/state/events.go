@@ -8,6 +8,7 @@ type Events struct {
 	Completed []shuffle.ID    // shuffles whose last map got an output
 	Changed   []shuffle.ID    // shuffles that lost an output, were removed or expired
 	Removed   []shuffle.Scope // shuffles and apps
+	Repairers []NodeKey       // nodes that had no repairs to do for an app, and now have
 }
 
 // TakeEvents returns the events since it was last called.

@@ -94,6 +94,7 @@ func (s *State) RemoveHost(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCou
 }
 
 // Retire is RemoveHost for one address, unless an output has no copy elsewhere.
+// A copy on a node that is out of touch is none.
 func (s *State) Retire(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {
 	loss, sole := markKey{kind: markHost, name: m.Name}, 0
 	var buf [shuffle.MaxCopies]output
@@ -101,9 +102,15 @@ func (s *State) Retire(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, 
 		leaving := t.placesOf(loss)
 		for index := 0; leaving != nil && index < len(t.maps); index++ {
 			list := t.maps[index].list(buf[:0])
-			all := groups(list)
-			staying := groups(slices.DeleteFunc(list, func(o output) bool { return leaving[o.place] }))
-			sole += bits.OnesCount32(all &^ staying)
+			var going, staying uint32
+			for _, o := range list {
+				if leaving[o.place] {
+					going |= 1 << o.group
+				} else if !s.node(t.id.App, t.places.list[o.place].Addr).outOfTouch() {
+					staying |= 1 << o.group
+				}
+			}
+			sole += bits.OnesCount32(going &^ staying)
 		}
 	}
 	if sole > 0 {
@@ -114,16 +121,10 @@ func (s *State) Retire(m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, 
 
 // placesOf says, by their numbers, which places a loss takes. It is nil if it takes none.
 func (t *table) placesOf(loss markKey) []bool {
-	var sharing []bool
-	for location, place := range t.places.index {
-		if keys := lossKeys(location); slices.Contains(keys[:], loss) {
-			if sharing == nil {
-				sharing = make([]bool, len(t.places.list))
-			}
-			sharing[place] = true
-		}
-	}
-	return sharing
+	return t.placesWhere(func(p place) bool {
+		keys := lossKeys(p.Location)
+		return slices.Contains(keys[:], loss)
+	})
 }
 
 func (s *State) lose(loss markKey, m *wire.TrackerLoss, now time.Time) (*wire.TrackerCount, error) {

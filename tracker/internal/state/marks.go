@@ -13,9 +13,10 @@ const (
 	markShuffle  = 's'
 	markExecutor = 'e'
 	markHost     = 'h'
-	// These two are only stored in the form of a mark. See records.go.
+	// These are only stored in the form of a mark. See records.go.
 	markRegistration = 'r'
 	markLease        = 'l'
+	markWants        = 'w'
 )
 
 type markKey struct {

@@ -17,6 +17,7 @@ type output struct {
 	// group is the same for copies of the same bytes, and otherwise differs within
 	// a map. It is below MaxCopies, and names their row of sizes.
 	group uint8
+	want  uint8 // how many copies the group should have, or 0 if none were asked for
 }
 
 // An entry holds the outputs of one map. Those of a group stand together, and
@@ -35,6 +36,10 @@ type rowKey struct {
 
 func (e *entry) missing() bool { return e.first.place == 0 }
 
+func (e *entry) has(match func(output) bool) bool {
+	return !e.missing() && (match(e.first) || slices.ContainsFunc(e.rest, match))
+}
+
 // list appends the map's outputs to buf.
 func (e *entry) list(buf []output) []output {
 	if e.missing() {
@@ -46,6 +51,7 @@ func (e *entry) list(buf []output) []output {
 // store makes list the outputs of a map. Places and rows are the caller's care.
 func (s *State) store(t *table, index int, list []output) {
 	e := &t.maps[index]
+	oldWants := e.wants()
 	if !e.missing() {
 		t.done--
 	}
@@ -60,6 +66,10 @@ func (s *State) store(t *table, index int, list []output) {
 		s.charge(t, outputOverhead*int64(len(e.rest)))
 	}
 	s.recordMap(t, index, list)
+	if wants := e.wants(); wants != oldWants {
+		s.recordWants(t, index, wants)
+	}
+	s.assess(t, index)
 }
 
 // storeRow keeps the sizes of a group that has just been stored.
@@ -134,6 +144,9 @@ func (s *State) Add(m *wire.TrackerAdd, now time.Time) (*wire.TrackerAddReply, e
 			if err := s.add(t, status); err != nil {
 				return nil, err
 			}
+			if s.node(t.id.App, status.Location.Addr).draining() {
+				reply.Draining = append(reply.Draining, i)
+			}
 		}
 		if e := &t.maps[status.Map]; !e.missing() {
 			result.Current = e.first.attempt
@@ -188,7 +201,7 @@ func (s *State) add(t *table, status *shuffle.MapStatus) error {
 	added := output{attempt: status.Attempt, content: status.Content, place: s.hold(t, status.Location)}
 	for i, o := range slices.Backward(list) {
 		if sameBytes(o) {
-			added.group = o.group
+			added.group, added.want = o.group, o.want
 			s.storeAddition(t, index, slices.Insert(list, i+1, added), added)
 			return nil
 		}

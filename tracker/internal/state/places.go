@@ -16,6 +16,20 @@ type place struct {
 
 func placeCost(l shuffle.Location) int64 { return placeOverhead + int64(len(l.Executor)+len(l.Addr)) }
 
+// placesWhere says, by their numbers, which places match. It is nil if none does.
+func (t *table) placesWhere(match func(place) bool) []bool {
+	var matching []bool
+	for n, p := range t.places.list {
+		if p.outputs > 0 && match(p) {
+			if matching == nil {
+				matching = make([]bool, len(t.places.list))
+			}
+			matching[n] = true
+		}
+	}
+	return matching
+}
+
 // hold counts one more output at a location, and returns the location's number.
 func (s *State) hold(t *table, l shuffle.Location) uint32 {
 	p := &t.places

@@ -20,7 +20,9 @@ import (
 // the rest, so that adding a copy does not write them again.
 //
 // A mark of kind 'r' holds the first epoch of a shuffle's registration, and one of
-// kind 'l' holds the term of an app's lease in its token. A release that does not
+// kind 'l' holds the term of an app's lease in its token. One of kind 'w' is named
+// shuffle (8) map (4), has the time of the registration, and holds in place of token
+// and outputs how many copies each group should have (16). A release that does not
 // know these kinds reads them as marks that match nothing. The token of a removed
 // shuffle or app holds the time at which its removal was last requested, or 0.
 const (
@@ -103,6 +105,27 @@ func (s *State) recordTableGone(t *table) {
 		s.record(tableKey(recordTable, t.id), nil)
 		s.record(tableKey(recordRow, t.id), nil)
 		s.recordMarkGone(&mark{key: registrationKey(t.id)})
+	}
+	if s.config.Record && t.replicated {
+		first := wantsKey(t.id, 0).bytes()
+		s.record(first[:len(first)-4], nil) // without the number of the map
+	}
+}
+
+func wantsKey(id shuffle.ID, index int) markKey {
+	name := big.AppendUint32(big.AppendUint64(nil, uint64(id.Shuffle)), uint32(index))
+	return markKey{kind: markWants, app: id.App, name: string(name)}
+}
+
+func (s *State) recordWants(t *table, index int, w wants) {
+	if !s.config.Record {
+		return
+	}
+	m := &mark{key: wantsKey(t.id, index), at: t.registered, token: big.Uint64(w[:8]), outputs: int(big.Uint64(w[8:]))}
+	if w == (wants{}) {
+		s.recordMarkGone(m)
+	} else {
+		s.recordMark(m)
 	}
 }
 

@@ -88,6 +88,9 @@ func (s *State) dropTable(t *table) {
 	if delete(s.apps[t.id.App], t.id.Shuffle); len(s.apps[t.id.App]) == 0 {
 		delete(s.apps, t.id.App)
 	}
+	for index := range t.short {
+		s.setShortages(t, index, nil)
+	}
 	s.shuffles--
 	s.outputs -= t.outputs
 	s.bytes -= t.bytes

@@ -83,6 +83,8 @@ func (r *restorer) restoreMark(m *mark) {
 		} else {
 			r.recordMarkGone(m)
 		}
+	case markWants:
+		r.restoreWants(m)
 	default:
 		// From here on the mark ages by the monotonic clock. If the wall clock has
 		// stepped back to before the mark, its age starts again.
@@ -95,6 +97,20 @@ func (r *restorer) restoreMark(m *mark) {
 			r.recordMark(m)
 		}
 		r.marks[m.key] = r.markOrder.PushBack(m)
+	}
+}
+
+// restoreWants deletes a mark that fits no map. A release that does not know its
+// kind leaves it behind when the shuffle goes.
+func (r *restorer) restoreWants(m *mark) {
+	name := &reader{b: []byte(m.key.name)}
+	t, index := r.apps[m.key.app][int(name.number(8))], name.number(4)
+	w := wants(big.AppendUint64(big.AppendUint64(nil, m.token), uint64(m.outputs)))
+	fits := t != nil && t.registered.Equal(m.at) && index < uint64(len(t.maps)) && !t.maps[index].missing()
+	if fits && name.finished() && slices.Max(w[:]) <= shuffle.MaxCopies {
+		r.setWants(t, int(index), w)
+	} else {
+		r.recordMarkGone(m)
 	}
 }
 

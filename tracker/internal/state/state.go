@@ -51,6 +51,11 @@ type State struct {
 
 	leases map[string]lease // by app
 
+	nodes      map[NodeKey]NodeStatus
+	nodesKnown bool                              // see SetNodesKnown
+	repairs    map[string]map[string]repairQueue // by address and app; no inner map is empty
+	short      int                               // shortages, in all tables
+
 	changes []Change
 	events  Events
 }
@@ -75,12 +80,14 @@ type table struct {
 	outputs int
 	bytes   int64 // its share of State.bytes
 
-	sizes     matrix                    // of each map's current attempt
-	standby   map[rowKey][]shuffle.Size // of every other attempt
-	places    places
-	arrivals  arrivals
-	additions map[int][]addition          // by map, since its last change of another kind
-	packed    atomic.Pointer[packedTable] // nil after any change; readers set it
+	sizes      matrix                    // of each map's current attempt
+	standby    map[rowKey][]shuffle.Size // of every other attempt
+	places     places
+	short      map[int][]shortage // by map
+	replicated bool               // a number of copies was ever asked for
+	arrivals   arrivals
+	additions  map[int][]addition          // by map, since its last change of another kind
+	packed     atomic.Pointer[packedTable] // nil after any change; readers set it
 }
 
 // New returns an empty State.
@@ -88,6 +95,7 @@ func New(config Config) *State {
 	return &State{
 		config: config, epoch: config.Epoch, remembered: config.Epoch, version: 1,
 		apps: map[string]map[int]*table{}, marks: map[markKey]*list.Element{}, leases: map[string]lease{},
+		nodes: map[NodeKey]NodeStatus{}, repairs: map[string]map[string]repairQueue{},
 	}
 }
 
