@@ -12,7 +12,7 @@ import (
 )
 
 // begin makes the data file of a new output, on the first disk that takes it
-// and has room for size bytes. Disks that are set aside come last.
+// and has room for size bytes, which it sets aside. Disks that are set aside come last.
 func (s *Store) begin(ctx context.Context, id shuffle.OutputID, size int64) (*temp, error) {
 	var sound, doubtful []*disk
 	for _, d := range slices.SortedFunc(slices.Values(s.disks), byScore(id)) {
@@ -47,25 +47,51 @@ func (d *disk) begin(id shuffle.ID, size int64) (*temp, error) {
 		return nil, err
 	}
 	// In this order, a removal either has left its tombstone or will see the file.
-	if _, err := d.tombstones(id); err != nil {
+	_, err = d.tombstones(id)
+	err = d.report(err)
+	if err == nil && size > 0 {
+		err = d.admit(t, size)
+	}
+	if err != nil {
 		t.drop()
-		return nil, d.report(err)
+		return nil, err
 	}
 	return t, nil
 }
 
-// commit publishes data under id with the given index, unless the name is taken:
-// then it returns the index of the output that has it. The caller discards data
-// in either case.
+// commit publishes a draft with the given index, unless the name is taken: then it
+// returns the index of the output that has it. The caller discards the draft in
+// either case.
+func (s *Store) commit(ctx context.Context, d *draft, x *shuffle.Index) (winner *shuffle.Index, err error) {
+	sealed, err := d.seal(x)
+	if err != nil {
+		return nil, err
+	}
+	if sealed == nil {
+		if err := d.toDisk(ctx, 0); err != nil {
+			return nil, err
+		}
+		return s.commitOnDisk(ctx, d, x)
+	}
+	winner, err = s.contend(ctx, d, func(*diskLock) error { return s.table.addInMemory(d, sealed) })
+	if winner == nil && err == nil {
+		s.totals.update(func(stats *Stats) { stats.MemoryCommits++ })
+	}
+	return winner, err
+}
+
+// commitOnDisk is commit for a draft that has a file.
 //
 // After an error the output is absent, unless the disk hung, or failed to sync a
 // directory, after the index was moved: then it is whole.
-func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *shuffle.Index) (winner *shuffle.Index, err error) {
+func (s *Store) commitOnDisk(ctx context.Context, d *draft, x *shuffle.Index) (winner *shuffle.Index, err error) {
+	id, data := d.id, d.file
 	index, err := data.disk.createTempFor(id.ID)
 	if err != nil {
 		return nil, err
 	}
 	defer index.drop()
+	index.credit = smallIndex
 	buf := bufpool.Get(indexSize(x))
 	err = index.write(appendIndex(buf.B[:0], x))
 	bufpool.Put(buf)
@@ -75,44 +101,86 @@ func (s *Store) commit(ctx context.Context, id shuffle.OutputID, data *temp, x *
 	if err != nil {
 		return nil, err
 	}
+	winner, err = s.contend(ctx, d, func(own *diskLock) error {
+		_, err := under(context.WithoutCancel(ctx), own, func() (none, error) {
+			if err := own.confirm(); err != nil {
+				return none{}, err
+			}
+			return none{}, own.install(id, data, index)
+		}, nil)
+		if err == nil {
+			s.noteOnDisk(d, data.size+index.size)
+		}
+		return err
+	})
+	if winner != nil || err != nil {
+		return winner, err
+	}
+	return nil, data.disk.syncShuffle(id.ID)
+}
 
+// smallIndex is the largest index that is written without a look at the free space.
+const smallIndex = 4 << 10
+
+// noteOnDisk records that a draft's files, of the given size, are in place.
+func (s *Store) noteOnDisk(d *draft, size int64) {
+	s.quota.committed(d, size)
+	if s.opts.Private {
+		s.table.addOnDisk(d.id)
+	} else if d.moves != nil {
+		s.table.drop(shuffle.OutputScope(d.id), row.inMemory)
+	}
+}
+
+// An installer puts an output in place. It runs under the store's lock, and is given
+// the lock of the draft's disk if the draft has a file.
+type installer func(own *diskLock) error
+
+// contend installs a draft, or returns the index of the sound output that has its name.
+func (s *Store) contend(ctx context.Context, d *draft, install installer) (winner *shuffle.Index, err error) {
 	// Good bytes are not thrown away for a winner that has rotted or was torn by a
 	// loss of power, or the name could never be read again.
 	for damaged := shuffle.ContentID(0); ; {
-		first, err := s.publish(ctx, id, data, index, damaged)
+		first, err := s.publish(ctx, d, damaged, install)
 		if errors.Is(err, errLockDeleted) {
-			first, err = s.publish(ctx, id, data, index, damaged)
+			first, err = s.publish(ctx, d, damaged, install)
 		}
-		if err != nil {
+		if err != nil || first.index == nil {
 			return nil, err
 		}
-		if first.data == nil {
-			return nil, data.disk.syncShuffle(id.ID)
+		s.noteUse(d.id.App)
+		if first.memory != nil {
+			return first.index, nil
 		}
-		s.noteUse(id.App)
-		bad, err := Verify(ctx, first.data, first.index)
+		sound, err := s.isSound(ctx, first)
 		first.close()
 		if err != nil {
 			return nil, err
 		}
-		if len(bad) == 0 {
-			return first.index, first.disk.syncShuffle(id.ID)
+		if sound {
+			return first.index, first.disk.syncShuffle(d.id.ID)
 		}
 		damaged = first.index.Content
 	}
 }
 
-// publish moves both files into place, unless it returns the output that is
-// there already. One whose content id is damaged does not count.
-func (s *Store) publish(ctx context.Context, id shuffle.OutputID, data, index *temp, damaged shuffle.ContentID) (output, error) {
-	h, err := s.lock(ctx)
+// publish installs a draft, unless it returns the output that is there already. One
+// whose content id is damaged does not count.
+func (s *Store) publish(ctx context.Context, d *draft, damaged shuffle.ContentID, install installer) (output, error) {
+	id := d.id
+	h, err := s.lockIf(ctx, func() bool { return d.file != nil || s.mayBeOnDisk(shuffle.OutputScope(id)) })
 	if err != nil {
 		return output{}, err
 	}
 	defer h.release()
-	own, err := h.on(data.disk)
-	if err != nil {
-		return output{}, err
+	if d.removed.Load() {
+		return output{}, errRemovedUnderWriter
+	}
+	var own *diskLock
+	if d.file != nil {
+		if own, err = h.on(d.file.disk); err != nil {
+			return output{}, err
+		}
 	}
 	for _, l := range h.locks {
 		first, err := insist(func() (output, error) {
@@ -121,20 +189,29 @@ func (s *Store) publish(ctx context.Context, id shuffle.OutputID, data, index *t
 		if isDiskFault(err) && l != own {
 			continue // what it may hold cannot be read, so must be written again
 		}
+		if first.data != nil && s.opts.Private {
+			s.table.addOnDisk(id) // a commit that was given up for hung may have ended since
+		}
 		if err != nil || first.data != nil {
 			return first, err
 		}
 	}
+	switch r, _ := s.table.find(id); {
+	case r.memory == d.moves:
+	case d.moves != nil:
+		return output{}, errNotInMemory
+	default:
+		return inMemory(r.memory), nil
+	}
 	if err := s.ready(ctx); err != nil {
 		return output{}, err
 	}
-	_, err = under(context.WithoutCancel(ctx), own, func() (none, error) {
-		if err := own.confirm(); err != nil {
-			return none{}, err
-		}
-		return none{}, own.install(id, data, index)
-	}, nil)
-	return output{}, err
+	return output{}, install(own)
+}
+
+// mayBeOnDisk reports whether the disks must be asked about a scope.
+func (s *Store) mayBeOnDisk(scope shuffle.Scope) bool {
+	return !s.opts.Private || s.table.anyOutput(scope, row.onDisk)
 }
 
 // vacate returns the output that has the name on this disk, or else clears away

@@ -29,7 +29,8 @@ type disk struct {
 	wanted atomic.Int64           // the size of the last file that did not fit
 	stuck  atomic.Int32           // calls that are past the timeout
 
-	clock tombstoneClock
+	clock    tombstoneClock
+	incoming incoming
 
 	mu     sync.Mutex
 	status DiskStatus

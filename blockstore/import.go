@@ -18,6 +18,11 @@ import (
 // calling fill; a damaged one is replaced. If the name holds other content, it
 // fails with [shuffle.ErrExists]. An index that lacks checksums or a content id
 // is given them.
+//
+// The copy is always on disk when Import succeeds. Before it calls fill, it fails
+// with [shuffle.ErrLimit] if the copy would pass Options.AppQuota, and with
+// [shuffle.ErrNoSpace] if it would take every disk below its floor. Both count the
+// other imports under way.
 func (s *Store) Import(ctx context.Context, id shuffle.OutputID, index *shuffle.Index, fill func(*os.File) error) error {
 	if err := id.Validate(); err != nil {
 		return err
@@ -39,20 +44,28 @@ func (s *Store) importOutput(ctx context.Context, id shuffle.OutputID, index *sh
 	if err := checkSize(&x); err != nil {
 		return err
 	}
-	if have, err := s.find(ctx, id); err == nil {
+	if have, err := s.findOnDisk(ctx, id); err == nil {
 		s.noteUse(id.App)
-		damaged, err := Verify(ctx, have.data, have.index)
+		sound, err := s.isSound(ctx, have)
 		have.close()
-		if err == nil && len(damaged) == 0 {
+		if err == nil && sound {
 			return sameContent(have.index, &x)
 		}
 	}
 
-	data, err := s.begin(ctx, id, size)
+	d, err := s.newDraft(id)
 	if err != nil {
 		return err
 	}
-	defer data.drop()
+	defer d.drop()
+	total := size + int64(indexSize(&x))
+	if err := s.quota.reserve(ctx, d, total); err != nil {
+		return err
+	}
+	if err := d.toDisk(ctx, total); err != nil {
+		return err
+	}
+	data := d.file
 	if err := fill(data.file.OS); err != nil {
 		return data.blameFill(err)
 	}
@@ -63,19 +76,30 @@ func (s *Store) importOutput(ctx context.Context, id shuffle.OutputID, index *sh
 	if info.Size() < size {
 		return shuffle.ErrCorrupt.Errorf("the copy has %d bytes, and the index says %d", info.Size(), size)
 	}
+	data.size = info.Size()
 	if len(x.Checksums) == 0 {
-		if err := x.ComputeChecksums(data.file); err != nil {
+		if err := s.readWhole(ctx, func() error { return x.ComputeChecksums(data.file) }); err != nil {
 			return err
 		}
 	}
 	if x.Content == 0 {
 		x.Content = s.nextContent()
 	}
-	winner, err := s.commit(ctx, id, data, &x)
-	if err != nil || winner == nil {
+	winner, err := s.commitOnDisk(ctx, d, &x)
+	if err != nil {
 		return err
 	}
-	return sameContent(winner, &x)
+	if winner != nil {
+		if err := sameContent(winner, &x); err != nil {
+			return err
+		}
+		return s.moveToDisk(ctx, id)
+	}
+	s.totals.update(func(stats *Stats) {
+		stats.Imports++
+		stats.ImportedBytes += size
+	})
+	return nil
 }
 
 func sameContent(have, want *shuffle.Index) error {

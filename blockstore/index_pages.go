@@ -15,6 +15,9 @@ func (s *Store) ReadIndex(ctx context.Context, id shuffle.OutputID, blocks, chec
 	if err := id.Validate(); err != nil {
 		return nil, err
 	}
+	if o := s.InMemory(id); o != nil {
+		return cutIndex(o.Index(), blocks, checksums)
+	}
 	readOn := func(d *disk) (*shuffle.Index, error) {
 		return call(ctx, d, func() (*shuffle.Index, error) { return d.readIndexPart(id, blocks, checksums) }, nil)
 	}
@@ -29,6 +32,20 @@ func (s *Store) ReadIndex(ctx context.Context, id shuffle.OutputID, blocks, chec
 		return nil, fmt.Errorf("output %v: %w", id, err)
 	}
 	return part, nil
+}
+
+func cutIndex(x *shuffle.Index, blocks, checksums shuffle.Range) (*shuffle.Index, error) {
+	if err := blocks.Validate(len(x.Blocks)); err != nil {
+		return nil, err
+	}
+	if checksums.Len() == 0 {
+		checksums = shuffle.Range{}
+	} else if err := checksums.Validate(len(x.Checksums)); err != nil {
+		return nil, err
+	}
+	return cloneIndex(&shuffle.Index{
+		Content: x.Content, Blocks: x.Blocks[blocks.Start:blocks.End], Checksums: x.Checksums[checksums.Start:checksums.End],
+	}), nil
 }
 
 func (d *disk) readIndexPart(id shuffle.OutputID, blocks, checksums shuffle.Range) (*shuffle.Index, error) {

@@ -29,6 +29,11 @@ func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.Out
 	}
 	ctx = bounded(ctx)
 	return s.pages.Page(scope, after, limit, func() ([]shuffle.OutputInfo, error) {
+		// The table comes first, so that an output that moves to disk is not missed.
+		known := page{store: s, scope: scope, after: after, limit: limit}
+		if err := known.fillFromTable(ctx); err != nil || s.opts.Private {
+			return known.infos, err
+		}
 		p := page{store: s, scope: scope, after: after, limit: limit}
 		if err := p.fill(ctx); err != nil {
 			return nil, err
@@ -38,8 +43,20 @@ func (s *Store) List(ctx context.Context, scope shuffle.Scope, after shuffle.Out
 				return nil, d.report(err)
 			}
 		}
-		return p.infos, nil
+		return mergePages(known.infos, p.infos, limit), nil
 	})
+}
+
+// mergePages returns the first limit outputs of two pages. Of a name that both have,
+// it takes the first page's.
+func mergePages(a, b []shuffle.OutputInfo, limit int) []shuffle.OutputInfo {
+	if len(a) == 0 {
+		return b
+	}
+	all := append(a, b...)
+	slices.SortStableFunc(all, func(a, b shuffle.OutputInfo) int { return a.ID.Compare(b.ID) })
+	all = slices.CompactFunc(all, func(a, b shuffle.OutputInfo) bool { return a.ID == b.ID })
+	return all[:min(len(all), limit)]
 }
 
 // A page is the answer to one call of List, as it is gathered.
@@ -58,6 +75,48 @@ type entry[T any] struct {
 }
 
 func (p *page) full() bool { return len(p.infos) == p.limit }
+
+// tableDir stands for the table among the directories of a listing.
+var tableDir = shuffle.OutputScope(shuffle.OutputID{})
+
+func (p *page) fillFromTable(ctx context.Context) error {
+	s := p.store
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	ids, _ := paging.Read(&s.pages, p.scope, tableDir, func() ([]shuffle.OutputID, error) { return s.table.outputs(p.scope), nil })
+	start, found := slices.BinarySearchFunc(ids, p.after, shuffle.OutputID.Compare)
+	if found {
+		start++
+	}
+	for i := start; i < len(ids) && !p.full(); i++ {
+		id := ids[i]
+		if r, _ := s.table.find(id); r.inMemory() {
+			x := r.memory.Index()
+			p.infos = append(p.infos, shuffle.OutputInfo{
+				ID: id, Content: x.Content, Partitions: len(x.Blocks), Bytes: int64(len(r.memory.Data())), Modified: r.committed.Round(0),
+			})
+		} else if err := p.addFrom(ctx, id, slices.SortedFunc(slices.Values(s.disks), byScore(id))...); err != nil {
+			p.infos = nil
+			return err
+		}
+	}
+	return nil
+}
+
+// addFrom adds an output as the first of the disks that has it describes it.
+func (p *page) addFrom(ctx context.Context, id shuffle.OutputID, disks ...*disk) error {
+	for _, d := range disks {
+		info, err := call(ctx, d, func() (shuffle.OutputInfo, error) { return d.describe(id) }, nil)
+		if err == nil {
+			p.infos = append(p.infos, info)
+		}
+		if !isMissing(err) {
+			return d.report(err)
+		}
+	}
+	return nil
+}
 
 func (p *page) fill(ctx context.Context) error {
 	apps, err := readAll(ctx, p, shuffle.Scope{}, strings.Compare, func(d *disk) ([]string, error) { return d.apps(p.scope) })
@@ -89,16 +148,11 @@ func (p *page) addShuffle(ctx context.Context, id shuffle.ID) error {
 		if id == p.after {
 			return nil
 		}
-		for _, c := range copies {
-			info, err := call(ctx, c.disk, func() (shuffle.OutputInfo, error) { return c.disk.describe(id) }, nil)
-			if err == nil {
-				p.infos = append(p.infos, info)
-			}
-			if !isMissing(err) {
-				return c.disk.report(err)
-			}
+		disks := make([]*disk, len(copies))
+		for i, c := range copies {
+			disks[i] = c.disk
 		}
-		return nil
+		return p.addFrom(ctx, id, disks...)
 	})
 }
 

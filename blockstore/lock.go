@@ -25,7 +25,7 @@ type hold struct {
 // step that was given up for hung cannot later undo another's work.
 type diskLock struct {
 	*disk
-	file  *vfs.File
+	file  *vfs.File // nil in a private store
 	users atomic.Int32
 }
 
@@ -40,7 +40,7 @@ func (l *diskLock) use() bool {
 }
 
 func (l *diskLock) release() {
-	if l != nil && l.users.Add(-1) == 0 {
+	if l != nil && l.users.Add(-1) == 0 && l.file != nil {
 		l.file.Unlock()
 		_ = l.file.Close() // nothing was written
 	}
@@ -51,6 +51,9 @@ var errLockDeleted = shuffle.ErrBusy.Errorf("the store's lock file was deleted w
 // confirm fails if the locked file has been deleted, since another process may
 // then have made and locked a new one.
 func (l *diskLock) confirm() error {
+	if l.file == nil {
+		return nil
+	}
 	locked, err := l.file.OS.Stat()
 	if err != nil {
 		return err
@@ -87,21 +90,20 @@ func insist[T any](step func() (T, error)) (T, error) {
 // lock waits for the locks of all disks. It takes all or none, so processes that
 // list their directories in different orders cannot deadlock.
 func (s *Store) lock(ctx context.Context) (*hold, error) {
+	return s.lockIf(ctx, func() bool { return true })
+}
+
+// lockIf is lock, but the hold has no disk unless needsDisks says so once this
+// process's other goroutines are shut out.
+func (s *Store) lockIf(ctx context.Context, needsDisks func() bool) (*hold, error) {
 	asked, patience := time.Now(), 2*s.opts.DiskTimeout
-	var overdue <-chan time.Time
-	if isBounded(ctx) {
-		overdue = time.After(patience)
-	}
-	select {
-	case s.turn <- none{}:
-	case <-overdue:
-		return nil, shuffle.ErrBusy.Errorf("the store has been locked for %v; a commit may be stuck on a disk", patience)
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-s.life.Done():
-		return nil, errClosed
+	if err := s.takeTurn(ctx, patience); err != nil {
+		return nil, err
 	}
 	h := &hold{store: s}
+	if !needsDisks() {
+		return h, nil
+	}
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 4*time.Millisecond) {
 		busy, err := h.try(ctx)
 		if busy == nil && err == nil {
@@ -117,6 +119,31 @@ func (s *Store) lock(ctx context.Context) (*hold, error) {
 			return nil, err
 		}
 		time.Sleep(pause/2 + rand.N(pause)) // flock cannot both wait and be cancelled
+	}
+}
+
+func (s *Store) takeTurn(ctx context.Context, patience time.Duration) error {
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	select {
+	case s.turn <- none{}:
+		return nil
+	default:
+	}
+	var overdue <-chan time.Time
+	if isBounded(ctx) {
+		overdue = time.After(patience)
+	}
+	select {
+	case s.turn <- none{}:
+		return nil
+	case <-overdue:
+		return shuffle.ErrBusy.Errorf("the store has been locked for %v; a commit may be stuck on a disk", patience)
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.life.Done():
+		return errClosed
 	}
 }
 
@@ -156,6 +183,9 @@ func (h *hold) try(ctx context.Context) (busy *disk, err error) {
 var errUnused = shuffle.ErrInvalid.Errorf("no store has written to the directory")
 
 func (d *disk) tryLock() (*diskLock, error) {
+	if d.store.opts.Private {
+		return newDiskLock(d, nil), nil
+	}
 	file, err := d.fs.TryLock(lockFile)
 	if isMissing(err) && !d.prepared() {
 		return nil, errUnused
@@ -169,9 +199,13 @@ func (d *disk) tryLock() (*diskLock, error) {
 	if file == nil {
 		return nil, d.report(err)
 	}
+	return newDiskLock(d, file), nil
+}
+
+func newDiskLock(d *disk, file *vfs.File) *diskLock {
 	l := &diskLock{disk: d, file: file}
 	l.users.Store(1)
-	return l, nil
+	return l
 }
 
 // on returns the lock of one disk, or why it is not held.

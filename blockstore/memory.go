@@ -1,84 +1,99 @@
 package blockstore
 
 import (
-	"cmp"
 	"context"
-	"math/bits"
+	"errors"
+	"fmt"
+	"slices"
 
-	"github.com/sluice-shuffle/sluice/internal/budget"
-	"github.com/sluice-shuffle/sluice/internal/bufpool"
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-const (
-	defaultWriterBytes = 32 << 20
-	minWriterBytes     = 4 << 10
-	maxWriterBytes     = 2 << 30 // an arena's addresses have 32 bits
-	maxOutBuffer       = 256 << 10
-	basePages          = 4 // the pages that a writer can always count on
-)
+// MaxMemoryOutput is the most bytes that the blocks of an output in memory have
+// together. See Options.MemoryBytes.
+const MaxMemoryOutput = 1 << 20
 
-// A memory is one writer's share of a budget: a buffer for writing files and,
-// unless the writer is in order, pages to gather blocks in.
-type memory struct {
-	budget   shuffle.Budget // nil for none
-	out      *bufpool.Buffer
-	pageSize int // a power of two
-	maxPages int
-	pages    []*bufpool.Buffer
-	base     int64 // bytes taken at the start: out and basePages
-}
-
-func acquire(ctx context.Context, opts WriterOptions) (memory, error) {
-	limit := min(cmp.Or(opts.MaxBytes, defaultWriterBytes), maxWriterBytes)
-	if opts.Budget != nil {
-		limit = min(limit, opts.Budget.Limit())
-	}
-	if limit < minWriterBytes {
-		return memory{}, shuffle.ErrLimit.Errorf("a writer needs at least %d bytes of memory, and is allowed %d", minWriterBytes, limit)
-	}
-	outSize := min(1<<(bits.Len64(uint64(limit/4))-1), maxOutBuffer)
-	m := memory{budget: opts.Budget, pageSize: outSize / basePages, base: int64(outSize)}
-	if !opts.InOrder {
-		m.base += int64(basePages * m.pageSize)
-		m.maxPages = int((limit - int64(outSize)) / int64(m.pageSize))
-	}
-	if m.budget != nil {
-		if err := budget.Acquire(ctx, m.budget, m.base); err != nil {
-			return memory{}, err
-		}
-	}
-	m.out = bufpool.Get(outSize)
-	return m, nil
-}
-
-// grow returns one more page, or nil if the limit or the budget allows none.
-func (m *memory) grow() []byte {
-	n := len(m.pages)
-	if n == m.maxPages || n >= basePages && m.budget != nil && !budget.TryGrow(m.budget, int64(m.pageSize)) {
+// InMemory returns an output if it is in memory, and otherwise nil. It implements
+// [shuffle.MemoryResolver].
+func (s *Store) InMemory(id shuffle.OutputID) *shuffle.MemoryOutput {
+	if s.opts.MemoryBytes == 0 {
 		return nil
 	}
-	m.pages = append(m.pages, bufpool.Get(m.pageSize))
-	return m.pages[n].B
+	r, _ := s.table.find(id)
+	if r.inMemory() {
+		s.noteUse(id.App)
+	}
+	return r.memory
 }
 
-// shrink gives back all pages, so that other users of the budget get a turn.
-func (m *memory) shrink() {
-	if extra := len(m.pages) - basePages; extra > 0 && m.budget != nil {
-		m.budget.Release(int64(extra) * int64(m.pageSize))
-	}
-	for _, page := range m.pages {
-		bufpool.Put(page)
-	}
-	clear(m.pages)
-	m.pages = m.pages[:0]
+// cloneIndex returns a copy that shares nothing with x.
+func cloneIndex(x *shuffle.Index) *shuffle.Index {
+	return &shuffle.Index{Content: x.Content, Blocks: slices.Clone(x.Blocks), Checksums: slices.Clone(x.Checksums), Metadata: slices.Clone(x.Metadata)}
 }
 
-func (m *memory) release() {
-	m.shrink()
-	bufpool.Put(m.out)
-	if m.budget != nil {
-		m.budget.Release(m.base)
+// errNotInMemory ends the move of an output that was removed, or moved by another
+// call, meanwhile.
+var errNotInMemory = shuffle.ErrLost.Errorf("the output is no longer in memory")
+
+// moveToDisk writes an output to disk and frees its memory, if it is in memory.
+// Readers find it throughout.
+func (s *Store) moveToDisk(ctx context.Context, id shuffle.OutputID) error {
+	r, _ := s.table.find(id)
+	if !r.inMemory() {
+		return nil
 	}
-	*m = memory{}
+	d, err := s.newDraft(id)
+	if err != nil {
+		return err
+	}
+	defer d.drop()
+	d.moves = r.memory
+	if err := d.toDisk(ctx, 0); err != nil {
+		return err
+	}
+	if err := d.write(r.memory.Data()); err != nil {
+		return err
+	}
+	if err := d.file.trim(); err != nil {
+		return err
+	}
+	winner, err := s.commitOnDisk(ctx, d, r.memory.Index())
+	if errors.Is(err, errNotInMemory) {
+		return nil
+	}
+	if err != nil || winner == nil {
+		return err
+	}
+	if err := sameContent(winner, r.memory.Index()); err != nil {
+		return err
+	}
+	h, err := s.lockIf(ctx, func() bool { return false })
+	if err != nil {
+		return err
+	}
+	defer h.release()
+	s.table.drop(shuffle.OutputScope(id), func(now row) bool { return now.memory == r.memory }) // a disk has a copy
+	return nil
+}
+
+// moveAllToDisk is for a store that is closing. Its error counts the outputs that
+// are lost, and names the first.
+func (s *Store) moveAllToDisk() error {
+	var lost int
+	var first error
+	ctx := bounded(s.life)
+	for _, id := range s.table.outputs(shuffle.Scope{}) {
+		err := s.moveToDisk(ctx, id)
+		if err == nil || errors.Is(err, shuffle.ErrRemoved) {
+			continue
+		}
+		lost++
+		if first == nil {
+			first = fmt.Errorf("%v: %w", id, err)
+		}
+	}
+	if lost > 0 {
+		return fmt.Errorf("%d outputs could not be moved from memory to disk, and are lost; the first is %w", lost, first)
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package blockstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,13 @@ const hedgeAfter = 50 * time.Millisecond
 
 // An output is a committed output, open for reading.
 type output struct {
-	disk  *disk
-	data  *os.File
-	index *shuffle.Index
+	index  *shuffle.Index
+	memory *shuffle.MemoryOutput // if it is in memory; otherwise it has a disk and data
+	disk   *disk
+	data   *os.File
 }
+
+func inMemory(o *shuffle.MemoryOutput) output { return output{index: o.Index(), memory: o} }
 
 func (o output) close() {
 	if o.data != nil {
@@ -31,7 +35,8 @@ func (o output) close() {
 }
 
 // Open returns an output's index and its data file, which the caller closes. The
-// file's name is its absolute path, free of symbolic links.
+// file's name is its absolute path, free of symbolic links. For an output in memory
+// the file is a copy that no path leads to.
 //
 // It fails with [shuffle.ErrRemoved] if the shuffle or app has a tombstone, with
 // [shuffle.ErrCorrupt] if the index is damaged or the data file too short, with
@@ -42,6 +47,10 @@ func (s *Store) Open(ctx context.Context, id shuffle.OutputID) (*os.File, *shuff
 		return nil, nil, err
 	}
 	o, err := s.find(ctx, id)
+	if err == nil && o.memory != nil {
+		o.index = cloneIndex(o.index)
+		o.data, err = anonymousCopy(o.memory.Data())
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("output %v: %w", id, err)
 	}
@@ -52,6 +61,13 @@ func (s *Store) Open(ctx context.Context, id shuffle.OutputID) (*os.File, *shuff
 func (s *Store) find(ctx context.Context, id shuffle.OutputID) (output, error) {
 	if err := s.ready(ctx); err != nil {
 		return output{}, err
+	}
+	r, known := s.table.find(id)
+	if r.inMemory() {
+		return inMemory(r.memory), nil
+	}
+	if s.opts.Private && !known {
+		return output{}, cmp.Or(s.table.checkTombstones(id.ID), errAbsent)
 	}
 	if len(s.disks) == 1 {
 		return s.disks[0].look(id)
@@ -64,6 +80,19 @@ func (s *Store) find(ctx context.Context, id shuffle.OutputID) (output, error) {
 		return o, err
 	}
 	return s.search(ctx, id)
+}
+
+// findOnDisk is find, but moves an output that is in memory to disk.
+func (s *Store) findOnDisk(ctx context.Context, id shuffle.OutputID) (output, error) {
+	for {
+		o, err := s.find(ctx, id)
+		if err != nil || o.memory == nil {
+			return o, err
+		}
+		if err := s.moveToDisk(ctx, id); err != nil {
+			return output{}, err
+		}
+	}
 }
 
 // search asks all disks at once, and waits only until one has the output.
@@ -167,7 +196,7 @@ func (d *disk) readPair(indexName, dataName string) (output, error) {
 		dataFile.Close()
 		return output{}, fmt.Errorf("%q: %w", d.fs.Abs(indexName), err)
 	}
-	return output{d, dataFile.File(), index}, nil
+	return output{index: index, disk: d, data: dataFile.File()}, nil
 }
 
 func readIndex(file *vfs.Reader, dataSize int64) (*shuffle.Index, error) {
@@ -195,12 +224,19 @@ type Segment struct {
 // Resolve returns where each of the partitions lies: one Segment for each, in
 // order, empty ones included. It fails as [Store.Open] does. The paths hold only
 // until the output is removed; a file from Open can be read even after that.
+//
+// An output that is in memory is first moved to disk.
 func (s *Store) Resolve(ctx context.Context, id shuffle.OutputID, partitions shuffle.Range) ([]Segment, error) {
-	data, index, err := s.Open(ctx, id)
-	if err != nil {
+	if err := id.Validate(); err != nil {
 		return nil, err
 	}
-	defer data.Close()
+	o, err := s.findOnDisk(ctx, id)
+	if err != nil {
+		return nil, fmt.Errorf("output %v: %w", id, err)
+	}
+	defer o.close()
+	s.noteUse(id.App)
+	data, index := o.data, o.index
 	if err := partitions.Validate(len(index.Blocks)); err != nil {
 		return nil, fmt.Errorf("output %v: %w", id, err)
 	}

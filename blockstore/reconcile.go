@@ -17,9 +17,15 @@ func (s *Store) Shuffles(ctx context.Context, scope shuffle.Scope) ([]shuffle.ID
 	if err := scope.Validate(); err != nil {
 		return nil, err
 	}
-	var all []shuffle.ID
+	all := s.table.shuffles(scope)
+	if s.opts.Private {
+		return all, s.ready(ctx)
+	}
 	var failures error
 	seen := map[shuffle.ID]bool{}
+	for _, id := range all {
+		seen[id] = true
+	}
 	for _, d := range s.disks {
 		ids, err := d.heldShuffles(ctx, scope)
 		failures = errors.Join(failures, d.report(err))
@@ -60,9 +66,14 @@ func (s *Store) Discard(ctx context.Context, outputs []shuffle.OutputInfo) error
 	}
 	var failure error
 	for some := range slices.Chunk(slices.Clone(outputs), removalBatch) {
-		h, err := s.lock(ctx)
+		h, err := s.lockIf(ctx, func() bool {
+			return slices.ContainsFunc(some, func(info shuffle.OutputInfo) bool { return s.mayBeOnDisk(shuffle.OutputScope(info.ID)) })
+		})
 		if err != nil {
 			return err
+		}
+		for _, info := range some {
+			s.table.drop(shuffle.OutputScope(info.ID), func(r row) bool { return r.inMemory() && r.memory.Index().Content == info.Content })
 		}
 		locks, err := h.locks, h.missed
 		trash := make([][]string, len(locks))
@@ -89,6 +100,9 @@ func (d *disk) trashUnchanged(outputs []shuffle.OutputInfo) (trash []string, _ e
 			var r removal
 			r, err = d.remove(shuffle.OutputScope(want.ID))
 			trash = append(trash, r.trash...)
+			if err == nil {
+				d.store.noteOffDisk(shuffle.OutputScope(want.ID))
+			}
 		}
 		if err != nil && !isMissing(err) {
 			return trash, err
@@ -104,11 +118,14 @@ func (s *Store) Reuse(ctx context.Context, id shuffle.ID, before time.Time) erro
 	if err := id.Validate(); err != nil {
 		return err
 	}
-	h, err := s.lock(ctx)
+	h, err := s.lockIf(ctx, func() bool { return !s.opts.Private })
 	if err != nil {
 		return err
 	}
 	defer h.release()
+	for _, scope := range enclosingScopes(id) {
+		s.table.liftOlder(scope, before)
+	}
 	return h.each(ctx, func(d *disk) error {
 		return errors.Join(d.liftOlder(shuffle.AppScope(id.App), before), d.liftOlder(shuffle.ShuffleScope(id), before))
 	})

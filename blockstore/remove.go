@@ -27,11 +27,11 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 	ctx = bounded(ctx)
 	s.countRemoval(scope, 1)
 	defer s.countRemoval(scope, -1)
-	h, err := s.lock(ctx)
+	h, err := s.lockIf(ctx, func() bool { return s.mayBeOnDisk(scope) })
 	if err != nil {
 		return 0, err
 	}
-	if _, one := scope.Output(); !one && len(h.locks) > 1 {
+	if _, one := scope.Output(); !one && len(h.locks) > 1 && !s.opts.Private {
 		// A removal that is cut short gets finished only on disks that have its
 		// tombstone. What the others kept would win against the name's next writers.
 		_ = h.each(context.WithoutCancel(ctx), func(d *disk) error { // remove meets any error again
@@ -43,6 +43,10 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 		removals[i], failures[i] = under(ctx, l, func() (removal, error) { return l.remove(scope) }, nil)
 	}
 	locks, err := h.locks, h.missed
+	removed := s.removeFromTable(scope)
+	if err == nil && errors.Join(failures...) == nil {
+		s.noteOffDisk(scope)
+	}
 	h.release()
 	for i, l := range locks {
 		for failures[i] == nil && len(removals[i].pending) > 0 {
@@ -52,7 +56,6 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 			removals[i].add(batch)
 		}
 	}
-	removed := 0
 	for i, l := range locks {
 		if failures[i] == nil {
 			failures[i] = l.deleteTrash(ctx, removals[i].trash)
@@ -63,6 +66,25 @@ func (s *Store) Remove(ctx context.Context, scope shuffle.Scope) (int, error) {
 		return removed, fmt.Errorf("removing %v: %w", scope, err)
 	}
 	return removed, nil
+}
+
+// removeFromTable is the part of a removal that needs no disk, and returns how many
+// outputs were in memory. It follows the tombstones on disk, so that a new draft
+// either finds one or is voided here.
+func (s *Store) removeFromTable(scope shuffle.Scope) int {
+	if _, one := scope.Output(); !one {
+		if s.opts.Private {
+			s.table.bury(scope)
+		}
+		s.table.voidDrafts(scope)
+	}
+	return s.table.drop(scope, row.inMemory)
+}
+
+// noteOffDisk records that no disk has an output in scope any more.
+func (s *Store) noteOffDisk(scope shuffle.Scope) {
+	s.table.drop(scope, row.onDisk)
+	s.quota.removed(scope)
 }
 
 func (s *Store) countRemoval(scope shuffle.Scope, change int) {
@@ -117,6 +139,14 @@ func (d *disk) remove(scope shuffle.Scope) (r removal, err error) {
 		})
 		return r, err
 	}
+	app, _ := scope.App()
+	if d.store.opts.Private { // its table has the tombstones and the writers
+		ids, err := d.shuffles(app, scope)
+		if err != nil {
+			return r, err
+		}
+		return d.dropShuffles(ids, len(ids))
+	}
 	// A disk that is too full for a tombstone is the one most in need of clearing.
 	buryErr := d.bury(scope)
 	if buryErr != nil && !vfs.IsFull(buryErr) {
@@ -125,7 +155,6 @@ func (d *disk) remove(scope shuffle.Scope) (r removal, err error) {
 	if err := d.voidWriters(scope); err != nil {
 		return r, err
 	}
-	app, _ := scope.App()
 	ids, err := d.shuffles(app, scope)
 	if err != nil {
 		return r, err
@@ -193,8 +222,11 @@ func (d *disk) dropOutput(id shuffle.OutputID, dispose func(data string) error) 
 	return n, d.syncShuffle(id.ID)
 }
 
-// drop removes the shuffles in scope, and leaves their files for a sweep to delete.
+// drop removes the shuffles in scope, from memory too, and leaves their files for a
+// sweep to delete.
 func (d *disk) drop(scope shuffle.Scope) error {
+	d.store.table.drop(scope, row.inMemory)
+	d.store.quota.removed(scope)
 	app, _ := scope.App()
 	ids, err := d.shuffles(app, scope)
 	if err == nil {

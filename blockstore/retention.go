@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,7 +35,9 @@ func (d *disk) sweepApps(ctx context.Context) error {
 	s.mu.Unlock()
 
 	apps, err := call(ctx, d, func() ([]string, error) { return d.apps(shuffle.Scope{}) }, nil)
-	for _, app := range apps {
+	apps = append(apps, s.table.appNames()...)
+	slices.Sort(apps)
+	for _, app := range slices.Compact(apps) {
 		seen, failed := call(ctx, d, func() (activity, error) { return d.activity(app, since) }, nil)
 		if failed == nil && seen == idle {
 			if failed = s.expire(ctx, app, since); isDiskFault(failed) {
@@ -71,6 +74,7 @@ func (s *Store) expire(ctx context.Context, app string, since time.Time) error {
 	}
 	err = h.each(ctx, func(d *disk) error { return d.drop(shuffle.AppScope(app)) })
 	if err == nil {
+		s.noteOffDisk(shuffle.AppScope(app))
 		s.opts.Logger.Info("cleared an abandoned app", "app", app, "retention", s.opts.Retention)
 	}
 	return err
@@ -91,7 +95,7 @@ func (d *disk) activity(app string, since time.Time) (activity, error) {
 	used := s.lastUsed[app]
 	s.mu.Unlock()
 	temps, err := d.names(tempDir)
-	if err != nil || used.After(since) {
+	if err != nil || used.After(since) || s.table.hasDrafts(shuffle.AppScope(app)) {
 		return active, err
 	}
 	prefix := tempPrefix(shuffle.AppScope(app))
@@ -102,6 +106,11 @@ func (d *disk) activity(app string, since time.Time) (activity, error) {
 	}
 	ids, err := d.shuffles(app, shuffle.AppScope(app))
 	seen := absent
+	if s.table.anyOutput(shuffle.AppScope(app), func(r row) bool { return r.committed.After(since) }) {
+		return active, nil
+	} else if s.table.anyOutput(shuffle.AppScope(app), row.inMemory) {
+		seen = idle
+	}
 	for _, id := range ids {
 		info, err := d.fs.Stat(shuffleDir(id)) // each commit renews its modification time
 		switch {

@@ -23,14 +23,15 @@ type dataSink struct {
 	buf       []byte // not yet written
 	partition int
 	summed    int // how much of buf is in lengths and sums
-	file      *temp
+	file      *draft
+	mem       *memory
 	table     *crc32.Table
 	lengths   []int64
 	sums      []uint32
 }
 
-func newDataSink(file *temp, buf []byte, partitions int) dataSink {
-	return dataSink{buf: buf[:0], file: file, table: crc32.MakeTable(crc32.Castagnoli), lengths: make([]int64, partitions)}
+func newDataSink(file *draft, mem *memory, partitions int) dataSink {
+	return dataSink{file: file, mem: mem, table: crc32.MakeTable(crc32.Castagnoli), lengths: make([]int64, partitions)}
 }
 
 func (s *dataSink) begin(p int, _ int64) error {
@@ -66,8 +67,12 @@ func (s *dataSink) write(b []byte) error {
 			s.sum(b[:n])
 			err = s.file.write(b[:n])
 		} else {
+			if len(b) > cap(s.buf)-len(s.buf) {
+				s.buf = s.mem.buffer(s.buf, len(b))
+			}
 			n = min(len(b), cap(s.buf)-len(s.buf))
-			if s.buf = append(s.buf, b[:n]...); len(s.buf) == cap(s.buf) {
+			s.buf = append(s.buf, b[:n]...)
+			if len(s.buf) == s.mem.outSize {
 				err = s.flush()
 			}
 		}

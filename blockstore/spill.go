@@ -68,11 +68,14 @@ func (s *spill) endRun() error {
 }
 
 func (w *Writer) newSpill() (*spill, error) {
-	file, err := w.data.disk.createTempFor(w.id.ID)
+	if err := w.data.toDisk(w.store.life, 0); err != nil {
+		return nil, err
+	}
+	file, err := w.data.file.disk.createTempFor(w.id.ID)
 	if err != nil {
 		return nil, err
 	}
-	return &spill{file: file, buf: w.mem.out.B[:0], table: crc32.MakeTable(crc32.Castagnoli)}, nil
+	return &spill{file: file, buf: w.mem.buffer(nil, w.mem.outSize), table: crc32.MakeTable(crc32.Castagnoli)}, nil
 }
 
 func (w *Writer) spillArena() (err error) {
@@ -84,7 +87,14 @@ func (w *Writer) spillArena() (err error) {
 	if err := w.arena.drain(w.spill); err != nil {
 		return err
 	}
-	return w.spill.endRun()
+	return w.endRun()
+}
+
+func (w *Writer) endRun() error {
+	start := w.spill.start
+	err := w.spill.endRun()
+	w.metrics.SpilledBytes += w.spill.start - start
+	return err
 }
 
 // mergeSpills merges all runs into out, in several passes if there are more of
@@ -115,7 +125,7 @@ func (w *Writer) mergePass(ctx context.Context, buffers [][]byte) error {
 		if err := old.merge(ctx, runs, buffers, w.opts.Partitions, next); err != nil {
 			return err
 		}
-		if err := next.endRun(); err != nil {
+		if err := w.endRun(); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,8 @@ const sweepEvery = time.Minute
 // files of a live writer, in any process. The store sweeps by itself every
 // minute, and skips directories that it may only read.
 func (s *Store) Sweep(ctx context.Context) error {
-	return s.sweep(ctx, (*disk).sweepTemps, (*disk).sweepTombstones, (*disk).sweepHalves, (*disk).sweepApps, (*disk).emptyTrash)
+	err := s.sweep(ctx, (*disk).sweepTemps, (*disk).sweepTombstones, (*disk).sweepHalves, (*disk).sweepApps, (*disk).emptyTrash)
+	return errors.Join(err, s.quota.sweep(ctx))
 }
 
 func (s *Store) sweep(ctx context.Context, passes ...func(*disk, context.Context) error) (err error) {
@@ -81,6 +82,9 @@ func (d *disk) ifAbandoned(name string, then func() error) error {
 }
 
 func (d *disk) sweepTemps(ctx context.Context) error {
+	if d.store.opts.Private {
+		return nil // no writer can die without the store
+	}
 	return tidy(ctx, d, func() (dead []string, err error) {
 		names, err := d.names(tempDir)
 		for _, name := range names {
@@ -106,7 +110,7 @@ func (d *disk) sweepTombstones(ctx context.Context) error {
 			app, _ := scope.App()
 			left, _, _ := d.tombstone(scope) // fix meets any error again
 			ids, err := d.shuffles(app, scope)
-			return left > 0 && len(ids) == 0 && err == nil
+			return left > 0 && len(ids) == 0 && err == nil && !d.store.table.anyOutput(scope, row.inMemory)
 		}), err
 	}, func(scope shuffle.Scope) error {
 		left, exists, err := d.tombstone(scope)

@@ -20,8 +20,8 @@ const (
 // shuffle has been removed.
 const checkInterval = 256 << 10
 
-// A temp is a file being written. It is locked for as long as it is open, which
-// tells sweepers in any process that its writer lives.
+// A temp is a file being written. Unless the store is private, it is locked for as
+// long as it is open, which tells sweepers in any process that its writer lives.
 type temp struct {
 	disk     *disk
 	name     string
@@ -65,9 +65,9 @@ func (d *disk) createTemp(prefix string) (*temp, error) {
 	return nil, shuffle.ErrBusy.Errorf("new files in %q keep being deleted", d.fs.Abs(tempDir))
 }
 
-// claim locks a new file. Until then it looks abandoned, so a sweeper may have
+// lock locks a new file. Until then it looks abandoned, so a sweeper may have
 // been quicker.
-func (t *temp) claim() (bool, error) {
+func (t *temp) lock() (bool, error) {
 	if locked, err := t.file.TryLock(); !locked {
 		return false, err
 	}
@@ -76,7 +76,17 @@ func (t *temp) claim() (bool, error) {
 	} else if err != nil {
 		return false, err
 	}
+	return true, nil
+}
+
+// claim keeps sweepers off a new file, and leaves it for Close to delete.
+func (t *temp) claim() (bool, error) {
 	s := t.disk.store
+	if !s.opts.Private {
+		if locked, err := t.lock(); !locked {
+			return false, err
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.temps == nil {
@@ -157,6 +167,7 @@ func (t *temp) forget() bool {
 	s.mu.Lock()
 	delete(s.temps, t)
 	s.mu.Unlock()
+	t.disk.incoming.remove(t)
 	return !t.gone.Swap(true)
 }
 

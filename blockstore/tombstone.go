@@ -20,20 +20,36 @@ const clockTolerance = 2 * time.Second
 // tombstones fails with ErrRemoved if a shuffle or its app has a live tombstone.
 // Otherwise it returns those of the two that have an expired one.
 func (d *disk) tombstones(id shuffle.ID) (expired []shuffle.Scope, err error) {
-	for i, scope := range [...]shuffle.Scope{shuffle.AppScope(id.App), shuffle.ShuffleScope(id)} {
+	if d.store.opts.Private {
+		return nil, d.store.table.checkTombstones(id)
+	}
+	for _, scope := range enclosingScopes(id) {
 		left, exists, err := d.tombstone(scope)
 		switch {
 		case err != nil:
 			return nil, err
 		case exists && left > 0:
-			return nil, shuffle.ErrRemoved.Errorf(
-				"%s %q was removed; to write, pick another %s, or wait %v until it is free",
-				[...]string{"app", "shuffle"}[i], scope, [...]string{"app name", "shuffle number"}[i], left.Truncate(time.Second)+time.Second)
+			return nil, removedError(scope, left)
 		case exists:
 			expired = append(expired, scope)
 		}
 	}
 	return expired, nil
+}
+
+// enclosingScopes returns the scopes whose tombstones bar a shuffle.
+func enclosingScopes(id shuffle.ID) [2]shuffle.Scope {
+	return [...]shuffle.Scope{shuffle.AppScope(id.App), shuffle.ShuffleScope(id)}
+}
+
+// removedError describes a tombstone that has some time left.
+func removedError(scope shuffle.Scope, left time.Duration) error {
+	what, name := "app", "app name"
+	if _, isShuffle := scope.Shuffle(); isShuffle {
+		what, name = "shuffle", "shuffle number"
+	}
+	return shuffle.ErrRemoved.Errorf("%s %q was removed; to write, pick another %s, or wait %v until it is free",
+		what, scope, name, left.Truncate(time.Second)+time.Second)
 }
 
 // tombstone returns how long a tombstone has left.

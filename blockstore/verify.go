@@ -9,6 +9,31 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
+// maxReading bounds the files that a store reads whole at once, since each takes a
+// buffer of up to 1 MiB.
+const maxReading = 16
+
+// readWhole runs read once fewer than maxReading others do.
+func (s *Store) readWhole(ctx context.Context, read func() error) error {
+	select {
+	case s.reading <- none{}:
+		defer func() { <-s.reading }()
+		return read()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// isSound reports whether an output on disk passes its checksums.
+func (s *Store) isSound(ctx context.Context, o output) (bool, error) {
+	var damaged []int
+	err := s.readWhole(ctx, func() (err error) {
+		damaged, err = Verify(ctx, o.data, o.index)
+		return err
+	})
+	return len(damaged) == 0, err
+}
+
 // Verify reads a whole data file and returns, in ascending order, the partitions
 // that are cut short or fail a checksum. If the index has no checksums it checks
 // only that every byte is there. Damage is not an error; a failed read is.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -35,16 +36,25 @@ type WriterOptions struct {
 // discards the output, and every later call repeats the error. If the shuffle or
 // its app is removed, in any process, Append soon fails with [shuffle.ErrRemoved].
 type Writer struct {
-	direct dataSink // of an in-order writer; zero otherwise, and once it has ended
-	arena  arena    // of an any-order writer; zero otherwise, and once it has ended
+	direct  dataSink // while it is streaming; otherwise zero
+	arena   arena    // while it is gathering; otherwise zero
+	metrics WriteMetrics
+
+	streaming bool // the bytes go straight to the draft
+	unordered bool // it has been seen to go back to a lower partition
+	last      int  // the partition that it was last seen to gather
 
 	store    *Store
 	id       shuffle.OutputID
 	opts     WriterOptions
 	mem      memory
-	data     *temp
+	data     *draft
 	spill    *spill // nil until memory runs out
 	metadata []byte
+
+	index   *shuffle.Index // set once the data is complete
+	lengths []int64
+	staged  *os.File // the copy that Stage made of a draft in memory
 
 	err       error // why the writer has ended
 	committed *Commit
@@ -64,14 +74,17 @@ type Commit struct {
 
 // Create begins an output. The context covers only this call. It fails with
 // [shuffle.ErrRemoved] if the shuffle or app has a tombstone, and with
-// [shuffle.ErrNoSpace] if no disk is above its floor.
+// [shuffle.ErrNoSpace] if the output cannot begin in memory and no disk is above
+// its floor.
 func (s *Store) Create(ctx context.Context, id shuffle.OutputID, opts WriterOptions) (*Writer, error) {
 	if err := id.Validate(); err != nil {
 		return nil, err
 	}
 	w := &Writer{store: s, id: id, opts: opts}
 	if err := w.start(ctx); err != nil {
-		return nil, w.fail(err)
+		w.freeMemory()
+		w.data.drop()
+		return nil, fmt.Errorf("writing %v: %w", id, err)
 	}
 	return w, nil
 }
@@ -89,11 +102,15 @@ func (w *Writer) start(ctx context.Context) (err error) {
 	if w.mem, err = acquire(ctx, w.opts); err != nil {
 		return err
 	}
-	if w.data, err = w.store.begin(ctx, w.id, 0); err != nil {
+	if w.data, err = w.store.newDraft(w.id); err != nil {
+		return err
+	}
+	if err := w.data.start(ctx); err != nil {
 		return err
 	}
 	if w.opts.InOrder {
-		w.direct = newDataSink(w.data, w.mem.out.B, w.opts.Partitions)
+		w.streaming = true
+		w.direct = newDataSink(w.data, &w.mem, w.opts.Partitions)
 	} else {
 		w.arena = newArena(&w.mem, w.opts.Partitions)
 	}
@@ -106,6 +123,7 @@ func (w *Writer) Append(partition int, b []byte) error {
 		n := len(s.buf)
 		s.buf = s.buf[:n+len(b)]
 		copy(s.buf[n:], b)
+		w.metrics.Bytes += int64(len(b))
 		return nil
 	}
 	if a := &w.arena; uint(partition) < uint(len(a.chains)) {
@@ -113,6 +131,7 @@ func (w *Writer) Append(partition int, b []byte) error {
 			to := a.at(c.pos)
 			c.pos += uint32(len(b))
 			copy(to, b)
+			w.metrics.Bytes += int64(len(b))
 			return nil
 		}
 	}
@@ -123,15 +142,50 @@ func (w *Writer) appendSlowly(p int, b []byte) error {
 	switch {
 	case w.err != nil:
 		return w.err
+	case w.index != nil:
+		return w.stagedError()
 	case p < 0 || p >= w.opts.Partitions:
 		return shuffle.ErrInvalid.Errorf("writing %v: partition %d is not within [0, %d)", w.id, p, w.opts.Partitions)
-	case p < w.direct.partition:
+	case p < w.direct.partition && w.opts.InOrder:
 		return shuffle.ErrInvalid.Errorf("writing %v: partition %d comes after %d, but the writer was created InOrder", w.id, p, w.direct.partition)
-	case w.opts.InOrder:
+	case len(b) == 0 && !w.opts.InOrder:
+		return nil
+	}
+	w.metrics.Bytes += int64(len(b))
+	if err := w.chooseMode(p); err != nil {
+		return w.fail(err)
+	}
+	if w.streaming {
 		_ = w.direct.begin(p, 0) // it cannot fail
 		return w.fail(w.direct.write(b))
 	}
 	return w.fail(w.gather(p, b))
+}
+
+// chooseMode decides whether bytes for partition p are streamed or gathered.
+func (w *Writer) chooseMode(p int) error {
+	if w.metrics.Bytes > MaxMemoryOutput {
+		if err := w.data.toDisk(w.store.life, 0); err != nil {
+			return err
+		}
+	}
+	if w.streaming {
+		if p < w.direct.partition {
+			return w.stopStreaming()
+		}
+		return nil
+	}
+	w.unordered = w.unordered || p < w.last
+	w.last = p
+	// A writer with less than 1 MiB has no room for the buffer that reads a stream back.
+	if w.metrics.Bytes > streamAfter && !w.unordered && w.spill == nil && w.mem.outSize == maxOutBuffer {
+		return w.startStreaming()
+	}
+	return nil
+}
+
+func (w *Writer) stagedError() error {
+	return shuffle.ErrInvalid.Errorf("writing %v: the output is staged, and can no longer change", w.id)
 }
 
 // gather adds b to the arena, and spills whenever that is full.
@@ -147,6 +201,7 @@ func (w *Writer) gather(p int, b []byte) error {
 		if len(b) == 0 {
 			return nil
 		}
+		w.metrics.Spills++
 		if err := w.spillArena(); err != nil {
 			return err
 		}
@@ -174,6 +229,9 @@ func (w *Writer) SetMetadata(b []byte) error {
 	if w.err != nil {
 		return w.err
 	}
+	if w.index != nil {
+		return w.stagedError()
+	}
 	if len(b) > shuffle.MaxMetadata {
 		return shuffle.ErrLimit.Errorf("writing %v: %d bytes of metadata; the limit is %d", w.id, len(b), shuffle.MaxMetadata)
 	}
@@ -181,73 +239,8 @@ func (w *Writer) SetMetadata(b []byte) error {
 	return nil
 }
 
-// Commit publishes the output in one step. Of all writers of a name, in any
-// process, the first to commit wins, and the others are told what it wrote; only
-// an output that is found damaged is replaced. After it has succeeded, calling it
-// again returns the same.
-//
-// After an error the writer has ended, and the output is absent; or whole, if the
-// disk failed only once it was in place.
-func (w *Writer) Commit(ctx context.Context) (Commit, error) {
-	if w.committed != nil {
-		return *w.committed, nil
-	}
-	if w.err != nil {
-		return Commit{}, w.err
-	}
-	x, lengths, err := w.finish(ctx)
-	if err != nil {
-		return Commit{}, w.fail(err)
-	}
-	w.freeMemory() // others can use it while this one waits for the lock
-	x.Content, x.Metadata = w.store.nextContent(), w.metadata
-	winner, err := w.store.commit(ctx, w.id, w.data, x)
-	if err != nil {
-		return Commit{}, w.fail(err)
-	}
-	if winner != nil {
-		if x = winner; len(x.Blocks) != len(lengths) {
-			return Commit{}, w.fail(shuffle.ErrExists.Errorf("an output of %d partitions, not %d, has this name; remove it, or use another attempt",
-				len(x.Blocks), len(lengths)))
-		}
-		for p, block := range x.Blocks {
-			lengths[p] = block.Length
-		}
-	}
-	_ = w.end(shuffle.ErrClosed.Errorf("output %v is committed", w.id)) // a sweeper gets what this leaves
-	w.committed = &Commit{Lengths: lengths, First: winner == nil, Status: shuffle.MapStatus{
-		Map: w.id.Map, Attempt: w.id.Attempt, Location: w.opts.Location, Content: x.Content, Sizes: x.Sizes(),
-	}}
-	return *w.committed, nil
-}
-
-// finish completes the data file.
-func (w *Writer) finish(ctx context.Context) (x *shuffle.Index, lengths []int64, err error) {
-	if err := w.store.ready(ctx); err != nil {
-		return nil, nil, err
-	}
-	out := &w.direct
-	if !w.opts.InOrder {
-		*out = newDataSink(w.data, w.mem.out.B, w.opts.Partitions)
-		out.sums = make([]uint32, 0, len(w.arena.touched))
-		if w.spill == nil {
-			err = w.arena.drain(out)
-		} else {
-			err = w.mergeSpills(ctx, out)
-		}
-	}
-	if err == nil {
-		err = out.flush()
-	}
-	if err == nil {
-		err = w.data.trim()
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	x = out.index()
-	return x, out.lengths, checkSize(x)
-}
+// Metrics describes the writer's work so far. It can be called after the writer has ended.
+func (w *Writer) Metrics() WriteMetrics { return w.metrics }
 
 // Abort discards the output and frees all that the writer holds. It does nothing
 // once the writer has ended, so it can be deferred.
@@ -268,12 +261,22 @@ func (w *Writer) fail(err error) error {
 
 func (w *Writer) end(why error) error {
 	w.freeMemory()
-	err := w.data.discard()
-	if w.spill != nil {
-		err = errors.Join(err, w.spill.file.discard())
+	err := errors.Join(w.dropSpill(), w.data.discard())
+	if w.staged != nil {
+		_ = w.staged.Close() // its bytes are not wanted
 	}
-	w.err, w.data, w.spill, w.metadata = why, nil, nil, nil
+	w.err, w.data, w.staged, w.metadata, w.index = why, nil, nil, nil, nil
+	w.store.totals.addWriter(w.metrics, w.committed != nil)
 	return err
+}
+
+func (w *Writer) dropSpill() error {
+	if w.spill == nil {
+		return nil
+	}
+	file := w.spill.file
+	w.spill = nil
+	return file.discard()
 }
 
 func (w *Writer) freeMemory() {

@@ -44,6 +44,7 @@ func (r *span) output() shuffle.OutputID {
 func newFetching(s *session) *fetching {
 	f := &fetching{session: s}
 	f.sender = transport.NewSender[span](s.conn, f, disk.StuckAfter)
+	f.sender.Memory, _ = s.resolver.(shuffle.MemoryResolver)
 	return f
 }
 

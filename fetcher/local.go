@@ -21,8 +21,12 @@ var errLocalMismatch = shuffle.ErrCorrupt.Errorf("the bytes fail their checksum 
 // A localQueue answers one read's batches from the local disks, as a server would: from
 // memory where it can, and else through the disk scheduler.
 type localQueue struct {
-	read *Read
-	life context.Context
+	read   *Read
+	memory shuffle.MemoryResolver // nil if the resolver is none
+	inline localFiller            // for the batches that need no goroutine
+	found  []*shuffle.MemoryOutput
+
+	life context.Context // nil until a batch needs a goroutine
 	end  context.CancelFunc
 
 	mu      sync.Mutex
@@ -32,20 +36,66 @@ type localQueue struct {
 }
 
 func newLocalQueue(r *Read) *localQueue {
-	q := &localQueue{read: r, disks: map[string]*disk.Queue{}}
-	q.life, q.end = context.WithCancel(r.fetcher.life)
+	q := &localQueue{read: r}
+	q.memory, _ = r.fetcher.options.Local.(shuffle.MemoryResolver)
+	q.inline = q.newFiller()
 	return q
 }
 
-func (q *localQueue) close() { q.end() }
+func (q *localQueue) newFiller() localFiller {
+	id := q.read.shuffle
+	return localFiller{queue: q, want: outputs.Want{Key: outputs.Key{Owner: outputs.NativeOwner(id.App), Shuffle: int64(id.Shuffle)}}}
+}
 
+func (q *localQueue) close() {
+	if q.life != nil {
+		q.end()
+	}
+}
+
+// fetch answers a batch at once if all its outputs are in memory, and else queues it.
+// Calls of fetch and close must not overlap.
 func (q *localQueue) fetch(b *plan.Batch) {
+	if q.fillInline(b) {
+		q.deliver(b)
+		return
+	}
+	if q.life == nil {
+		q.life, q.end = context.WithCancel(q.read.fetcher.life)
+		q.disks = map[string]*disk.Queue{}
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.batches = append(q.batches, b)
 	if q.running == 0 {
 		q.addWorkerLocked()
 	}
+}
+
+// fillInline answers all of a batch from outputs in memory, or none of it.
+func (q *localQueue) fillInline(b *plan.Batch) bool {
+	l := &q.inline
+	defer func() {
+		clear(q.found)
+		q.found = q.found[:0]
+		l.table.Release()
+	}()
+	for i := range b.Spans {
+		l.want.SetSpan(&b.Spans[i])
+		output := outputs.FindInMemory(q.memory, &l.want)
+		if output == nil {
+			return false
+		}
+		q.found = append(q.found, output)
+	}
+	for i, output := range q.found {
+		l.table.SetMemory(output)
+		l.answer(b, i, func(p []byte, offset int64) bool {
+			copy(p, outputs.Slice(output, shuffle.Extent{Offset: offset, Length: int64(len(p))}))
+			return true
+		})
+	}
+	return true
 }
 
 func (q *localQueue) addWorkerLocked() {
@@ -67,17 +117,19 @@ func (q *localQueue) next() *plan.Batch {
 }
 
 func (q *localQueue) work() {
-	r, id := q.read, q.read.shuffle
-	filler := localFiller{queue: q, want: outputs.Want{Key: outputs.Key{Owner: outputs.NativeOwner(id.App), Shuffle: int64(id.Shuffle)}}}
+	filler := q.newFiller()
 	for b := q.next(); b != nil; b = q.next() {
-		if !filler.fill(b) {
-			continue
+		if filler.fill(b) {
+			q.deliver(b)
 		}
-		bytes, blocks := b.Received()
-		r.fetcher.totals.localBytes.Add(bytes)
-		r.fetcher.totals.localBlocks.Add(blocks)
-		r.inbox.put(b)
 	}
+}
+
+func (q *localQueue) deliver(b *plan.Batch) {
+	bytes, blocks := b.Received()
+	q.read.fetcher.totals.localBytes.Add(bytes)
+	q.read.fetcher.totals.localBlocks.Add(blocks)
+	q.read.inbox.put(b)
 }
 
 // diskQueue returns the read's queue for a disk. Since the caller is about to wait for
@@ -136,15 +188,23 @@ func (l *localFiller) fill(b *plan.Batch) bool {
 func (l *localFiller) fromMemory(b *plan.Batch, i int, now time.Duration) bool {
 	file := l.queue.read.fetcher.local.Get(&l.want, now, &l.table)
 	if file == nil {
+		file = outputs.FromMemory(l.queue.memory, &l.want, &l.table)
+	}
+	if file == nil {
 		return false
 	}
 	defer file.Release()
+	return l.answer(b, i, file.ReadNearby)
+}
+
+// answer answers a span from the filler's table, unless read cannot have its bytes.
+func (l *localFiller) answer(b *plan.Batch, i int, read func(p []byte, offset int64) bool) bool {
 	cut, err := l.table.Cut(&b.Spans[i], 0)
 	if err != nil {
 		_ = b.Fail(i, err) // it has had no other answer
 		return true
 	}
-	if !file.ReadNearby(b.NextPayloadBuffer(int(cut.Length)), cut.Offset) {
+	if !read(b.NextPayloadBuffer(int(cut.Length)), cut.Offset) {
 		return false
 	}
 	l.table.Describe(&l.data, &b.Spans[i], cut)

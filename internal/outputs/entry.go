@@ -95,6 +95,7 @@ func (e *entry) slice(part *shuffle.Index, first, n int) ([]shuffle.Extent, []ui
 func (e *entry) view(partitions shuffle.Range, table *Table) bool {
 	pages, complete := e.pagesOf(partitions), true
 	table.Content, table.Partitions, table.Checksums = e.content, e.partitions, e.checksums
+	table.memory = nil
 	table.firstPage, table.pages = pages.Start, table.pages[:0]
 	for n := pages.Start; n < pages.End; n++ {
 		pg := e.pages[n].page.Load()

@@ -10,9 +10,11 @@ import (
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
 
-// A File is a counted reference to an output's open data file.
+// A File is a counted reference to an output's open data file, or to its bytes in
+// memory.
 type File struct {
 	handle
+	memory     *shuffle.MemoryOutput // in place of the handle
 	refs       atomic.Int32
 	checkedAt  atomic.Int64 // when it was last seen not to be deleted
 	entry      *entry
@@ -53,6 +55,11 @@ func (f *File) release(mayWait bool) {
 	if refs > 0 {
 		return
 	}
+	if f.InMemory() {
+		f.memory = nil
+		memoryFiles.Put(f)
+		return
+	}
 	// Closing waits only if the file was deleted, or is on a network.
 	justOpened := f.element == nil && f.cache.Now()-f.openedAt < recheckAfter
 	if mayWait || justOpened && !f.Blocking() {
@@ -81,6 +88,10 @@ func (f *File) App() string { return f.entry.key.Owner.Value().App }
 // ReadFull fills p, waiting for the disk if need be.
 func (f *File) ReadFull(p []byte, offset int64) error {
 	if len(p) == 0 {
+		return nil
+	}
+	if f.InMemory() {
+		copy(p, f.memory.Data()[offset:])
 		return nil
 	}
 	return f.Failure(f.readFull(p, offset))

@@ -48,6 +48,14 @@ func (w *Want) SetSpan(span *wire.Span) {
 	w.Partitions = shuffle.Range{Start: span.Partition, End: span.Partition + span.Count}
 }
 
+// checkContent fails unless an output with this content id is the wanted one.
+func (w *Want) checkContent(content shuffle.ContentID) error {
+	if w.Content != 0 && w.Content != content {
+		return shuffle.ErrLost.Errorf("the output was replaced: it has content %v, not %v", content, w.Content)
+	}
+	return nil
+}
+
 // An Opener reads one output from its disk.
 type Opener interface {
 	// Disk names the disk that Open will go to. It must not block.

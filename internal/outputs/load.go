@@ -14,6 +14,9 @@ import (
 // Load is Get for a worker: it waits for the disk if need be. A shortage of
 // descriptors or memory is ErrBusy.
 func (c *Cache) Load(ctx context.Context, want *Want, opener Opener, table *Table) (*File, error) {
+	if f, err := loadFromMemory(want, opener, table); f != nil || err != nil {
+		return f, err
+	}
 	if f := c.loadCached(ctx, want, opener, table); f != nil {
 		return f, nil
 	}
@@ -55,9 +58,9 @@ func (c *Cache) Load(ctx context.Context, want *Want, opener Opener, table *Tabl
 	f.entry.view(want.Partitions, table)
 	c.addPages(f.entry, index, 0, table)
 	c.addSparePages(f.entry, index, table)
-	if want.Content != 0 && want.Content != index.Content {
+	if err := want.checkContent(index.Content); err != nil {
 		f.Release()
-		return nil, shuffle.ErrLost.Errorf("the output was replaced: it has content %v, not %v", index.Content, want.Content)
+		return nil, err
 	}
 	return f, nil
 }

@@ -34,6 +34,9 @@ type neighbourBuffer struct {
 // ReadNearby fills p from memory, and reports whether it could. The blocks beside
 // it are expected to be read soon.
 func (f *File) ReadNearby(p []byte, offset int64) bool {
+	if f.InMemory() {
+		return f.ReadFull(p, offset) == nil
+	}
 	return len(p) == 0 || len(p) <= tinyBlock && !f.Blocking() && f.readBuffered(p, offset) || f.readNow(p, offset)
 }
 

@@ -14,12 +14,22 @@ type Table struct {
 
 	firstPage int
 	pages     []*page
+	memory    *shuffle.MemoryOutput // in place of the pages
+}
+
+// SetMemory fills the table with the whole index of an output in memory.
+func (t *Table) SetMemory(output *shuffle.MemoryOutput) {
+	x := output.Index()
+	t.Content, t.Partitions = x.Content, len(x.Blocks)
+	t.Checksums = len(x.Checksums) > 0 || len(output.Data()) == 0
+	t.memory = output
 }
 
 // Release lets go of the table's pages if they are many, since the cache no longer
-// counts those that it evicts. The table must be filled again before it is used.
+// counts those that it evicts, and of any output in memory. The table must be filled again before it is used.
 func (t *Table) Release() {
 	const few = 2
+	t.memory = nil
 	if cap(t.pages) > few {
 		t.pages = nil
 	}
@@ -28,6 +38,9 @@ func (t *Table) Release() {
 // Block returns where a partition lies. If the blocks lie back to back, as Spark's
 // do, an empty one too has its true offset.
 func (t *Table) Block(p int) shuffle.Extent {
+	if t.memory != nil {
+		return t.memory.Index().Blocks[p]
+	}
 	return t.pages[uint(p)/pagePartitions-uint(t.firstPage)].block(int(uint(p) % pagePartitions))
 }
 
@@ -36,6 +49,9 @@ func (t *Table) Block(p int) shuffle.Extent {
 func (t *Table) checksum(p int, block shuffle.Extent, piece int) uint32 {
 	if !t.Checksums || piece >= block.Pieces() {
 		return 0
+	}
+	if t.memory != nil {
+		return t.memory.Checksums(p)[piece]
 	}
 	pg := t.pages[uint(p)/pagePartitions-uint(t.firstPage)]
 	sum := pg.slots[uint(p)%pagePartitions].sum

@@ -1,4 +1,4 @@
-// Package tempdir makes the directory of a node that was given none, and deletes
+// Package tempdir makes the directory of a private store, and deletes
 // those that killed nodes have left behind.
 //
 // Each directory holds an owner file, which its process keeps locked. The system
@@ -25,12 +25,21 @@ const (
 // would otherwise close, and so unlock, one whose remove function was dropped.
 var held sync.Map
 
-// New deletes this user's abandoned directories in the system's temporary
-// directory, as far as it can, and makes a new one. Remove deletes that one with
-// all that it holds, and may be called more than once.
-func New() (path string, remove func() error, err error) {
-	clearAbandoned(os.TempDir())
-	path, err = os.MkdirTemp("", prefix)
+// New is NewIn for the system's temporary directory.
+func New() (path string, remove func() error, err error) { return NewIn("") }
+
+// NewIn deletes this user's abandoned directories in parent, as far as it can, and
+// makes a new one. Remove deletes that one with all that it holds, and may be called
+// more than once. An empty parent is the system's temporary directory; any other is
+// made if it is missing.
+func NewIn(parent string) (path string, remove func() error, err error) {
+	if parent == "" {
+		parent = os.TempDir()
+	} else if err := os.MkdirAll(parent, 0o777); err != nil {
+		return "", nil, err
+	}
+	clearAbandoned(parent)
+	path, err = os.MkdirTemp(parent, prefix)
 	if err != nil {
 		return "", nil, err
 	}

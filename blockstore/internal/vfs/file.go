@@ -55,6 +55,15 @@ func (f *File) Reserve(offset, length int64) (tried bool) {
 	return tried
 }
 
+// Allocated returns how much of its disk the file takes, or zero if that is unknown.
+func (f *File) Allocated() int64 {
+	info, err := f.OS.Stat()
+	if err != nil {
+		return 0
+	}
+	return allocated(info)
+}
+
 // Truncate sets the file's size.
 func (f *File) Truncate(size int64) error {
 	if err := f.fault.ask("truncate", f.OS.Name()); err != nil {

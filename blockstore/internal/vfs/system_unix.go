@@ -60,3 +60,5 @@ func IsDenied(err error) bool { return errors.Is(err, fs.ErrPermission) || error
 func IsExhausted(err error) bool {
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 }
+
+func allocated(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }

@@ -73,3 +73,5 @@ func IsExhausted(err error) bool {
 }
 
 func reserve(uintptr, int64, int64) bool { return false }
+
+func allocated(info fs.FileInfo) int64 { return info.Size() }

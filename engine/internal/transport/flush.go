@@ -57,6 +57,9 @@ func (c *Conn) writeMemory() (int, error) {
 // writeFile sends some of a file's extent, by the fastest way that works.
 func (c *Conn) writeFile(s *segment) (n int, err error) {
 	o := &c.out
+	if s.file.InMemory() && o.cipher == nil {
+		return c.writeInPlace(s)
+	}
 	if s.stale(c.now) && len(o.copied) == 0 {
 		s.resident = 0
 	}
@@ -68,7 +71,7 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 		s.resident, s.seenAt = ahead.Length, c.now
 	}
 	path := PathCopy
-	if c.copying {
+	if c.copying || s.file.InMemory() {
 		n, err = c.copyFile(s)
 	} else {
 		n, path, err = c.socket.sendFiles(o.shortRun(c.now))
@@ -83,6 +86,17 @@ func (c *Conn) writeFile(s *segment) (n int, err error) {
 	}
 	c.counters.bytes[path] += int64(n)
 	c.counters.blocks[path] += o.advance(n)
+	return n, err
+}
+
+// writeInPlace sends some of an output in memory, with no copy into the queue.
+func (c *Conn) writeInPlace(s *segment) (int, error) {
+	o := &c.out
+	c.vectors = append(c.vectors[:0], s.file.Bytes(s.Extent))
+	n, err := c.socket.write(c.vectors, o.next+1 < len(o.segments))
+	clear(c.vectors)
+	c.counters.bytes[PathCopy] += int64(n)
+	c.counters.blocks[PathCopy] += o.advance(n)
 	return n, err
 }
 

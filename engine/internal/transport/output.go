@@ -159,7 +159,7 @@ func (o *output) shortRun(now time.Duration) []segment {
 	end := o.next
 	for end < len(o.segments) {
 		s := &o.segments[end]
-		if s.file == nil || s.Length > shortExtent || s.stale(now) {
+		if s.file == nil || s.file.InMemory() || s.Length > shortExtent || s.stale(now) {
 			break
 		}
 		end++

@@ -34,6 +34,9 @@ type Check[R any] func(*R, *outputs.File, *outputs.Table) error
 // ends in one call of Queued or Fail, unless the connection closes. A protocol that
 // needs order sends one at a time, when Pending is 0.
 type Sender[R any] struct {
+	// Memory, unless nil, is asked for the outputs that are not cached, before a worker is.
+	Memory shuffle.MemoryResolver
+
 	conn    *Conn
 	handler Handler[R]
 	backlog backlog[R]
@@ -83,6 +86,9 @@ func (s *Sender[R]) SendChecked(want *outputs.Want, r R, check Check[R]) {
 func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
 	defer s.table.Release()
 	f := s.conn.server.Cache.Get(want, s.conn.now, &s.table)
+	if f == nil {
+		f = outputs.FromMemory(s.Memory, want, &s.table)
+	}
 	if f == nil {
 		return false
 	}
@@ -139,6 +145,8 @@ func (s *Sender[R]) enqueue(want *outputs.Want, r *R, f *outputs.File, t *output
 // Each change between the two costs a write, so a group keeps to the way it began.
 func (c *Conn) gathers(f *outputs.File, e shuffle.Extent) bool {
 	switch o := &c.out; {
+	case f.InMemory():
+		return e.Length <= min(gatherLimit, int64(o.limit)/2)
 	case c.copying:
 		return e.Length <= int64(o.limit)/2
 	case e.Length == 0:
