@@ -122,6 +122,8 @@ func (r *Registry) dispatch(ctx context.Context, c *call) (reply wire.Message, e
 		return r.add(ctx, c)
 	case wire.KindTrackerAddCopies:
 		return r.addCopies(ctx, c)
+	case wire.KindTrackerPurge:
+		return r.purge(ctx, c)
 	case wire.KindTrackerRemoveOutputs:
 		m := new(wire.TrackerRemoveOutputs)
 		err, run = c.decode(m, &m.Shuffle), func(time.Time) (wire.Message, error) { return s.RemoveOutputs(m) }

@@ -26,7 +26,12 @@ func (r *Registry) dispatchNode(ctx context.Context, c *call) (wire.Message, err
 		}
 		return r.members.clear(ctx, m), nil
 	case wire.KindTrackerFates:
-		return r.fates(ctx, c)
+		m := new(wire.TrackerFates)
+		if err := m.Decode(c.Body); err != nil {
+			return nil, err
+		}
+		fates, err := r.fates(ctx, c.App, m.Shuffles)
+		return &wire.TrackerFatesReply{Fates: fates}, err
 	case wire.KindTrackerPlace:
 		m := new(wire.TrackerPlace)
 		if err := cmp.Or(c.decodeApp(m, &m.App), r.checkOpen()); err != nil {
@@ -43,29 +48,6 @@ func (r *Registry) dispatchNode(ctx context.Context, c *call) (wire.Message, err
 	all := r.members.list(c.App, m.After)
 	n := min(len(all), wire.TrackerMaxItems)
 	return &wire.TrackerNodesReply{Members: all[:n], More: n < len(all)}, nil
-}
-
-// fates answers only once the removals that it reports are stored, since nodes
-// delete files on its word.
-func (r *Registry) fates(ctx context.Context, c *call) (wire.Message, error) {
-	m := new(wire.TrackerFates)
-	if err := m.Decode(c.Body); err != nil {
-		return nil, err
-	}
-	reply := &wire.TrackerFatesReply{Fates: make([]wire.TrackerFate, len(m.Shuffles))}
-	var version uint64
-	err := r.peek(func() error {
-		now := time.Now()
-		for i, id := range m.Shuffles {
-			// A node's directories may also hold apps that its key does not open.
-			if c.permit(id.App) == nil {
-				reply.Fates[i] = r.state.Fate(id, now)
-			}
-		}
-		version = r.state.Version()
-		return nil
-	})
-	return reply, cmp.Or(err, r.awaitStored(ctx, version))
 }
 
 // repairs answers only once the copies that it counts are stored, since a draining

@@ -184,6 +184,26 @@ func (c *Client) RemoveShuffle(ctx context.Context, id shuffle.ID) error {
 	return c.change(ctx, wire.KindTrackerRemoveShuffle, &wire.TrackerShuffle{Shuffle: id}, nil)
 }
 
+// Purge is RemoveShuffle that also has the nodes with the shuffle's outputs delete
+// them at once, and waits up to a second for that. It leaves out the address
+// except, which may be empty.
+//
+// If an output is at an address where no node has joined, or the tracker is of the
+// first release, Purge changes nothing and reports false. The caller must then
+// clear the [Client.Addresses] itself, as a Node's Remove does.
+func (c *Client) Purge(ctx context.Context, id shuffle.ID, except string) (bool, error) {
+	if err := id.Validate(); err != nil {
+		return false, err
+	}
+	defer c.cache.drop(func(cached shuffle.ID) bool { return cached == id })
+	var reply wire.TrackerPurgeReply
+	err := c.change(ctx, wire.KindTrackerPurge, &wire.TrackerPurge{Shuffle: id, Except: except}, &reply)
+	if errors.Is(err, shuffle.ErrUnsupported) {
+		return false, nil
+	}
+	return reply.Removed, err
+}
+
 // RemoveApp is RemoveShuffle for every shuffle of an app, including those that it
 // has yet to register. The first Register after Options.TombstoneTTL starts the
 // app afresh.

@@ -61,6 +61,7 @@ func (r *Registry) poll(ctx context.Context, m *wire.TrackerPoll, c *call) (*wir
 			return nil, err
 		}
 		if r.members.answer(p, news, timeUp || len(news.Changes) > 0) {
+			news.Fates = r.fatesOfFew(ctx, news.Removed)
 			return news, nil
 		}
 		select {
@@ -178,56 +179,4 @@ func (ms *members) answer(p *poll, news *wire.TrackerNews, due bool) bool {
 		}
 	}
 	return true
-}
-
-// clearPatience is the longest that a removal waits for nodes to delete files.
-const clearPatience = time.Second
-
-// clear tells some nodes of the removals so far, and waits a moment for them to
-// delete their files. It returns the addresses at which no node has joined.
-func (ms *members) clear(ctx context.Context, request *wire.TrackerClear) *wire.TrackerAddressesReply {
-	strangers := new(wire.TrackerAddressesReply)
-	var told []*member
-	ms.mu.Lock()
-	position := ms.position
-	for _, addr := range request.Addresses {
-		m := ms.atLocked(request.App, addr)
-		if m == nil {
-			strangers.Addresses = append(strangers.Addresses, addr)
-			continue
-		}
-		m.wanted = position
-		m.wake()
-		told = append(told, m)
-	}
-	ms.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(ctx, clearPatience)
-	defer cancel()
-	for len(told) > 0 && ctx.Err() == nil {
-		progress := ms.progress(told[0], position)
-		if progress == nil {
-			told = told[1:]
-			continue
-		}
-		select {
-		case <-progress:
-		case <-ctx.Done():
-		}
-	}
-	return strangers
-}
-
-// progress returns a channel that is closed at a node's next poll, or nil if the
-// node has cleared up to a position or is silent.
-func (ms *members) progress(m *member, position uint64) <-chan struct{} {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	if m.cleared >= position || m.silent(time.Now()) {
-		return nil
-	}
-	if m.progress == nil {
-		m.progress = make(chan struct{})
-	}
-	return m.progress
 }

@@ -12,8 +12,8 @@ type Stats struct {
 	// Calls counts requests by name: register, describe, shuffles, add, lookup,
 	// missing, totals, wait, addresses, remove_output, remove_executor,
 	// remove_host, remove_shuffle, remove_app, poll, nodes, fates, clear, locate,
-	// remove_outputs, retire, lease, follow, place, add_copies and repairs. Every
-	// name is always there.
+	// remove_outputs, retire, lease, follow, place, add_copies, repairs and purge.
+	// Every name is always there.
 	Calls map[string]uint64
 	// Errors counts the requests that failed, by the kinds that have occurred.
 	Errors map[shuffle.Kind]uint64
@@ -70,6 +70,7 @@ var callNames = [...]string{
 	wire.KindTrackerPlace - firstKind:          "place",
 	wire.KindTrackerAddCopies - firstKind:      "add_copies",
 	wire.KindTrackerRepairs - firstKind:        "repairs",
+	wire.KindTrackerPurge - firstKind:          "purge",
 }
 
 // Stats returns the registry's counters. It never waits for the disk.

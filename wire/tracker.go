@@ -36,6 +36,7 @@ const (
 	KindTrackerPlace          Kind = 0x37 // TrackerPlace; TrackerLocations
 	KindTrackerAddCopies      Kind = 0x38 // TrackerAddCopies; TrackerAddCopiesReply
 	KindTrackerRepairs        Kind = 0x39 // TrackerRepairs; TrackerRepairsReply
+	KindTrackerPurge          Kind = 0x3a // TrackerPurge; TrackerPurgeReply
 )
 
 // IsTracker reports whether k is in the range set aside for the tracker.

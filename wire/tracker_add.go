@@ -68,9 +68,6 @@ func (m *TrackerAddReply) Append(b []byte) []byte {
 	for _, r := range m.Results {
 		b = binary.AppendVarint(appendBool(b, r.Ignored), r.Current)
 	}
-	if len(m.Draining) == 0 {
-		return b
-	}
 	b = appendInt(b, len(m.Draining))
 	for _, index := range m.Draining {
 		b = appendInt(b, index)
@@ -85,7 +82,7 @@ func (m *TrackerAddReply) Decode(body []byte) error {
 		return TrackerAdded{Ignored: c.bool(), Current: c.varint()}
 	})
 	m.Draining = nil
-	if len(c.b) > 0 {
+	if len(c.b) > 0 { // The first release ends here.
 		m.Draining = trackerList(&c, len(m.Results), 1, "the number of draining locations", func() int {
 			return int(c.upTo(int64(len(m.Results)-1), "the index of a status"))
 		})

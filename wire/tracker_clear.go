@@ -51,13 +51,17 @@ func (m *TrackerFatesReply) Append(b []byte) []byte {
 // Decode implements Message.
 func (m *TrackerFatesReply) Decode(body []byte) error {
 	c := cursor{b: body}
-	m.Fates = trackerList(&c, TrackerMaxItems, 4, "the number of fates", func() TrackerFate {
+	m.Fates = c.trackerFates()
+	return c.err
+}
+
+func (c *cursor) trackerFates() []TrackerFate {
+	return trackerList(c, TrackerMaxItems, 4, "the number of fates", func() TrackerFate {
 		return TrackerFate{
 			Removed: c.bool(), Registered: c.bool(),
 			TakenMillis: c.upTo(trackerMaxMillis, "a time"), AgeMillis: c.upTo(trackerMaxMillis, "an age"),
 		}
 	})
-	return c.err
 }
 
 // trackerMaxMillis is the most milliseconds that fit in a time.Duration.
@@ -80,6 +84,40 @@ func (m *TrackerClear) Decode(body []byte) error {
 	c := cursor{b: body}
 	m.App = c.app()
 	m.Addresses = c.trackerAddresses()
+	return c.err
+}
+
+// TrackerPurge removes a shuffle and then does as [TrackerClear] for the addresses
+// of its outputs, provided that a node has joined at each.
+type TrackerPurge struct {
+	Shuffle shuffle.ID
+	Except  string // an address that the caller clears itself, or ""
+}
+
+// Append implements Message.
+func (m *TrackerPurge) Append(b []byte) []byte {
+	return appendBytes(appendShuffleID(b, m.Shuffle), m.Except)
+}
+
+// Decode implements Message.
+func (m *TrackerPurge) Decode(body []byte) error {
+	c := cursor{b: body}
+	*m = TrackerPurge{Shuffle: c.shuffleID(), Except: c.name()}
+	return c.err
+}
+
+// TrackerPurgeReply answers a [TrackerPurge].
+type TrackerPurgeReply struct {
+	Removed bool // otherwise nothing has changed
+}
+
+// Append implements Message.
+func (m *TrackerPurgeReply) Append(b []byte) []byte { return appendBool(b, m.Removed) }
+
+// Decode implements Message.
+func (m *TrackerPurgeReply) Decode(body []byte) error {
+	c := cursor{b: body}
+	m.Removed = c.bool()
 	return c.err
 }
 

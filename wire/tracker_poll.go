@@ -99,6 +99,9 @@ type TrackerNews struct {
 	Removed  []shuffle.Scope // apps and shuffles to check with [TrackerFates]
 	Changes  []TrackerChange
 	Repairs  bool // the node has outputs to copy: see [TrackerRepairs]
+	// Fates, if there are any, are those of Removed, one for each. They spare the
+	// node a [TrackerFates].
+	Fates []TrackerFate
 }
 
 // Append implements Message.
@@ -116,7 +119,7 @@ func (m *TrackerNews) Append(b []byte) []byte {
 	for _, change := range m.Changes {
 		b = appendBool(appendInt(b, change.Watch), change.Removed)
 	}
-	return appendBool(b, m.Repairs)
+	return (&TrackerFatesReply{m.Fates}).Append(appendBool(b, m.Repairs))
 }
 
 // Decode implements Message.
@@ -138,7 +141,10 @@ func (m *TrackerNews) Decode(body []byte) error {
 	m.Changes = trackerList(&c, TrackerMaxItems, 2, "the number of changes", func() TrackerChange {
 		return TrackerChange{Watch: int(c.upTo(TrackerMaxItems, "the index of a watch")), Removed: c.bool()}
 	})
-	m.Repairs = c.bool()
+	m.Repairs, m.Fates = c.bool(), c.trackerFates()
+	if len(m.Fates) > 0 && len(m.Fates) != len(m.Removed) {
+		c.malformed("there is not one fate for each removal")
+	}
 	return c.err
 }
 

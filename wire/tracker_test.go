@@ -22,7 +22,8 @@ var (
 
 const trackerDescHex = "03617070 07 03 02 02 04 ac02 01 09 d00f"
 
-// The bytes are written from docs/protocol-tracker.md, and may never change.
+// The bytes are written from docs/protocol-tracker.md, and may never change. A bar
+// marks where the first release ended a message that has grown since.
 var trackerGolden = []struct {
 	name    string
 	message Message
@@ -35,7 +36,7 @@ var trackerGolden = []struct {
 	{"shuffles reply", &TrackerShufflesReply{[]TrackerInfo{trackerDesc}, true}, "01 0f" + trackerDescHex + "01"},
 	{"add", &TrackerAdd{trackerID, []shuffle.MapStatus{{Map: 1, Attempt: 2, Location: trackerAt, Content: 0x10, Epoch: 9, Sizes: []shuffle.Size{0, 73}}}},
 		"03617070 07 01 01 02 026531 0768313a37333337 00 0000000000000010 09 020049"},
-	{"add reply", &TrackerAddReply{Results: []TrackerAdded{{false, 2}, {true, -1}}}, "02 0004 0101"},
+	{"add reply", &TrackerAddReply{[]TrackerAdded{{false, 2}, {true, -1}}, []int{0}}, "02 0004 0101 | 01 00"},
 	{"lookup", &TrackerLookup{trackerID, shuffle.Partition(1), shuffle.Range{Start: 2, End: 9}, []TrackerPin{{2, 5}, {8, 0}}, TrackerStamp{0xaa, 4}, 3, true, false},
 		"03617070 07 0102 0209 02 0205 0500 00000000000000aa 04 03 01 00"},
 	{"lookup reply", &TrackerLookupReply{
@@ -64,8 +65,12 @@ var trackerGolden = []struct {
 	{"count", &TrackerCount{130}, "8201"},
 	{"poll", &TrackerPoll{1, 2, 10000, TrackerNode{trackerAt, 5, 9, TrackerNodeFull, true, false}, TrackerStamp{0xaa, 4}, TrackerStamp{0xaa, 3}, []TrackerWatch{{trackerID, 9, true}}},
 		"0000000000000001 02 904e 11 026531 0768313a37333337 00 05 09 01 01 00 00000000000000aa04 00000000000000aa03 01 03617070 07 09 01"},
-	{"news", &TrackerNews{9, TrackerStamp{0xaa, 4}, &Error{shuffle.ErrInvalid, "no"}, true, []shuffle.Scope{shuffle.ShuffleScope(trackerID), shuffle.AppScope("app")}, []TrackerChange{{2, true}}, true},
-		"09 00000000000000aa04 01 0a026e6f 01 02 03617070 07 01 03617070 00 00 01 02 01 01"},
+	{"news", &TrackerNews{9, TrackerStamp{0xaa, 4}, &Error{shuffle.ErrInvalid, "no"}, true, []shuffle.Scope{shuffle.ShuffleScope(trackerID), shuffle.AppScope("app")}, []TrackerChange{{2, true}}, true, nil},
+		"09 00000000000000aa04 01 0a026e6f 01 02 03617070 07 01 03617070 00 00 01 02 01 01 00"},
+	{"news with fates", &TrackerNews{Epoch: 9, Removed: []shuffle.Scope{shuffle.ShuffleScope(trackerID)}, Fates: []TrackerFate{{true, false, 300, 5}}},
+		"09 000000000000000000 00 00 01 03617070 07 01 00 00 01 01 00 ac02 05"},
+	{"purge", &TrackerPurge{trackerID, "a:1"}, "03617070 07 03613a31"},
+	{"purge reply", &TrackerPurgeReply{true}, "01"},
 	{"nodes", &TrackerNodes{"a:1"}, "03613a31"},
 	{"nodes reply", &TrackerNodesReply{[]TrackerMember{{TrackerNode{trackerAt, 5, 9, TrackerNodeFull, false, true}, true, 7}}, true}, "01 11 026531 0768313a37333337 00 05 09 01 00 01 01 07 01"},
 	{"fates", &TrackerFates{[]shuffle.ID{trackerID}}, "01 03617070 07"},
@@ -98,7 +103,7 @@ var trackerGolden = []struct {
 }
 
 func trackerBytes(tb testing.TB, digits string) []byte {
-	b, err := hex.DecodeString(strings.Join(strings.Fields(digits), ""))
+	b, err := hex.DecodeString(strings.Join(strings.Fields(strings.Replace(digits, "|", "", 1)), ""))
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -128,8 +133,13 @@ func TestTrackerGolden(t *testing.T) {
 			if err := got.Decode(append(want, "a later field"...)); err != nil || !reflect.DeepEqual(got, c.message) {
 				t.Errorf("decoded %+v, %v", got, err)
 			}
+			released, _, _ := strings.Cut(c.hex, "|")
 			for n := range want {
-				if err := got.Decode(want[:n]); !errors.Is(err, shuffle.ErrInvalid) {
+				if n == len(trackerBytes(t, released)) {
+					if err := got.Decode(want[:n]); err != nil || !bytes.HasPrefix(got.Append(nil), want[:n]) {
+						t.Errorf("as the first release sends it: %+v, %v", got, err)
+					}
+				} else if err := got.Decode(want[:n]); !errors.Is(err, shuffle.ErrInvalid) {
 					t.Errorf("the first %d bytes: %v", n, err)
 				}
 			}

@@ -99,6 +99,7 @@ func TestKeyOfAnAppOpensNoOther(t *testing.T) {
 		"place":           second(c.Place(ctx, tracker.Placement{App: "app", Count: 1})),
 		"add_copies":      second(c.AddCopies(ctx, id, status(1), []shuffle.Location{here}, 2)),
 		"repairs":         repairsErr,
+		"purge":           second(c.Purge(ctx, id, "")),
 	}
 	stats := registry.Stats()
 	// These two name no app, and leave out what is another's. See below.
@@ -254,7 +255,7 @@ func TestRefusals(t *testing.T) {
 	defer caller.Close()
 	for kind := wire.Kind(0x20); kind <= 0x3f; kind++ {
 		want := shuffle.ErrInvalid
-		if kind > wire.KindTrackerRepairs {
+		if kind > wire.KindTrackerPurge {
 			want = shuffle.ErrUnsupported
 		}
 		if err := caller.Call(ctx, kind, nil, nil); !errors.Is(err, want) {

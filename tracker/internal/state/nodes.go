@@ -1,5 +1,7 @@
 package state
 
+import "slices"
+
 // A NodeKey names a node that has joined. App is the one that its key is confined
 // to, or "", so that no app can speak for the nodes of another.
 type NodeKey struct{ App, Addr string }
@@ -31,6 +33,12 @@ func (s *State) node(app, addr string) NodeStatus {
 		return shared
 	}
 	return own
+}
+
+// AllJoined reports whether a node that can hold an app's outputs has joined at
+// each of the addresses.
+func (s *State) AllJoined(app string, addrs []string) bool {
+	return !slices.ContainsFunc(addrs, func(addr string) bool { return s.node(app, addr) == NodeUnknown })
 }
 
 // SetNode notes a node's status, and what that does to the outputs that it holds.

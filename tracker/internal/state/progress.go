@@ -82,14 +82,27 @@ func (s *State) Addresses(m *wire.TrackerAddresses) (*wire.TrackerAddressesReply
 	if err != nil {
 		return nil, err
 	}
-	var found []string
-	for location := range t.places.index {
-		if location.Addr > m.After {
-			found = append(found, location.Addr)
+	found := t.addresses(m.After)
+	n := min(len(found), wire.TrackerMaxItems)
+	return &wire.TrackerAddressesReply{Addresses: found[:n], More: n < len(found)}, nil
+}
+
+// Holders returns all the addresses that hold an output of a shuffle.
+func (s *State) Holders(id shuffle.ID) []string {
+	if t := s.apps[id.App][id.Shuffle]; t != nil {
+		return t.addresses("")
+	}
+	return nil
+}
+
+// addresses returns, in order, those after one that hold an output.
+func (t *table) addresses(after string) []string {
+	found := make([]string, 0, len(t.places.index))
+	for _, p := range t.places.list {
+		if p.Addr > after {
+			found = append(found, p.Addr)
 		}
 	}
 	slices.Sort(found)
-	found = slices.Compact(found)
-	n := min(len(found), wire.TrackerMaxItems)
-	return &wire.TrackerAddressesReply{Addresses: found[:n], More: n < len(found)}, nil
+	return slices.Compact(found)
 }
