@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 
+	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 )
@@ -14,6 +15,8 @@ import (
 type Hooks struct {
 	// Lookup surrounds each question that a read puts to the tracker.
 	Lookup func(context.Context, tracker.Query) func(error)
+	// Fetch surrounds each request that a read sends to a node, or to the local disk.
+	Fetch func(context.Context, fetcher.FetchInfo) func(error)
 	// Commit surrounds each call of [Writer.Commit].
 	Commit func(context.Context, shuffle.OutputID) func(error)
 }

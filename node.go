@@ -13,10 +13,11 @@ import (
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/internal/member"
-	"github.com/sluice-shuffle/sluice/internal/tempdir"
+	"github.com/sluice-shuffle/sluice/internal/replica"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/tracker/service"
+	"github.com/sluice-shuffle/sluice/uploader"
 )
 
 // A Node writes, serves and reads map outputs. It is safe for concurrent use.
@@ -31,8 +32,11 @@ type Node struct {
 	registry  *tracker.Registry
 	tracker   *tracker.Client
 	member    *member.Member
+	sender    replica.Sender
+	keeper    *replica.Keeper
 	log       *slog.Logger
 	hooks     Hooks
+	writes    writeTotals
 
 	life    context.Context // ends at Close
 	end     context.CancelFunc
@@ -78,12 +82,11 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 	if o.Service && (o.Advertise == "" || len(o.Store.Dirs) == 0) {
 		return shuffle.ErrInvalid.Errorf("a node with Service set needs the service's address in Advertise, and its directories in Dirs")
 	}
-	if len(o.Store.Dirs) == 0 {
-		dir, remove, err := tempdir.New()
-		if err != nil {
-			return shuffle.ErrIO.Errorf("%w", err)
-		}
-		o.Store.Dirs, n.closers = []string{dir}, append(n.closers, remove)
+	if o.Service && o.Store.MemoryBytes > 0 {
+		return shuffle.ErrInvalid.Errorf("a node with Service set cannot use MemoryBytes: the service would not see those outputs")
+	}
+	if o.RepairRate < 0 {
+		return shuffle.ErrInvalid.Errorf("RepairRate is negative")
 	}
 	if n.store, err = blockstore.Open(ctx, o.Store); err != nil {
 		return err
@@ -101,7 +104,15 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 	}
 	n.closers = append(n.closers, n.tracker.Close)
 
-	servesStore := o.Engine.Resolver == nil && len(o.Engine.Catalogs) == 0
+	// A service announces itself. A member clears only its store, so a node that
+	// serves anything else stays unlisted, and Remove calls it.
+	var announced shuffle.Location
+	if !o.Service && o.Engine.Resolver == nil && len(o.Engine.Catalogs) == 0 {
+		announced = n.location
+	}
+	if err := n.prepareCopies(o, announced.Addr); err != nil {
+		return err
+	}
 	if o.Engine.Resolver == nil {
 		o.Engine.Resolver = n.store
 	}
@@ -120,14 +131,31 @@ func (n *Node) start(ctx context.Context, o *Options, listener net.Listener) (er
 	}
 	n.closers = append(n.closers, n.fetcher.Close)
 
-	joining := member.Config{Tracker: n.tracker, Timeout: o.TrackerClient.Timeout, Store: n.store, Forget: n.forget, Logger: n.log}
-	// A service announces itself. A member clears only its store, so a node that
-	// serves anything else stays unlisted, and Remove calls it.
-	if !o.Service && servesStore {
-		joining.Location = n.location
+	n.member = member.Join(member.Config{
+		Tracker: n.tracker, Timeout: o.TrackerClient.Timeout, Store: n.store, Location: announced, Uploads: o.Uploads, Forget: n.forget, Logger: n.log,
+	})
+	n.keeper.Start(n.engine, n.member)
+	n.closers = append(n.closers, n.member.Close, n.keeper.Close)
+	return nil
+}
+
+// prepareCopies makes the parts that send and receive outputs, and adds them to the
+// engine's options.
+func (n *Node) prepareCopies(o *Options, announced string) error {
+	f := &o.Fetcher
+	uploads, err := uploader.New(uploader.Options{Key: f.Key, TLS: f.TLS, Dial: f.Dial, Timeout: f.Timeout, Logger: o.Logger})
+	if err != nil {
+		return err
 	}
-	n.member = member.Join(joining)
-	n.closers = append(n.closers, n.member.Close)
+	n.closers = append(n.closers, uploads.Close)
+	n.sender = replica.Sender{Tracker: n.tracker, Uploader: uploads, Patience: o.patience()}
+	n.keeper = replica.NewKeeper(replica.Config{
+		Store: n.store, Uploader: uploads, Tracker: n.tracker, Addr: announced, RepairRate: o.RepairRate, Logger: o.Logger,
+	})
+	o.Engine.Services = append(slices.Clip(o.Engine.Services), n.keeper.Service(o.Engine.Key))
+	if o.Uploads && o.Engine.Uploads == nil {
+		o.Engine.Uploads = n.keeper
+	}
 	return nil
 }
 

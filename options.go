@@ -21,6 +21,10 @@ type Options struct {
 	// Dirs holds the outputs, one directory for each disk. With none, the node
 	// makes a temporary one, and Close removes it.
 	Dirs []string
+	// MemoryBytes is the memory in which small outputs stay. What outgrows it goes
+	// to disk. Close moves them to Dirs, but a crash loses them. The default is 64 MiB with no
+	// Dirs, and otherwise none. Negative means none.
+	MemoryBytes int64
 	// Listen is the address to serve on. The default is 127.0.0.1:0.
 	Listen string
 	// Listener is used in place of Listen. The node closes it, even if Start fails.
@@ -42,6 +46,12 @@ type Options struct {
 	// Set it where the tracker is hosted: other nodes follow the tracker. The
 	// default is 10 minutes.
 	TombstoneTTL time.Duration
+
+	// Uploads lets other nodes store outputs here. Store.AppQuota bounds them.
+	Uploads bool
+	// RepairRate bounds the bytes a second that the node sends to restore copies
+	// that were lost. The default is 50 MiB.
+	RepairRate int64
 
 	// Key is the shared secret, which the node proves and demands. With the key of
 	// one app, it serves that app alone.
@@ -70,10 +80,25 @@ type Options struct {
 	TrackerClient tracker.ClientOptions // of a tracker that is not hosted
 }
 
+const defaultMemoryBytes = 64 << 20
+
+// patience is how long a passing fault of another node is waited out.
+func (o *Options) patience() time.Duration {
+	return time.Duration(max(cmp.Or(o.Fetcher.Retries, 3), 0)) * cmp.Or(o.Fetcher.RetryWait, 5*time.Second)
+}
+
 // share copies the common settings into those of the parts.
 func (o *Options) share() {
 	if len(o.Store.Dirs) == 0 {
 		o.Store.Dirs = o.Dirs
+	}
+	if len(o.Store.Dirs) == 0 {
+		o.Store.Private = true
+		o.MemoryBytes = cmp.Or(o.MemoryBytes, defaultMemoryBytes)
+	}
+	o.Store.MemoryBytes = cmp.Or(o.Store.MemoryBytes, max(o.MemoryBytes, 0))
+	if o.Fetcher.OnFetch == nil {
+		o.Fetcher.OnFetch = o.Hooks.Fetch
 	}
 	o.Registry.TombstoneTTL = cmp.Or(o.Registry.TombstoneTTL, o.TombstoneTTL)
 	o.Store.TombstoneTTL = cmp.Or(o.Store.TombstoneTTL, o.TombstoneTTL, o.Registry.TombstoneTTL)

@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/internal/member"
+	"github.com/sluice-shuffle/sluice/internal/replica"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/wire"
@@ -25,6 +27,40 @@ type WriteOptions struct {
 	MaxBytes int64
 	// Budget is where those bytes come from. The default is the node's.
 	Budget shuffle.Budget
+
+	// Info spares Create its round trip to the tracker. It is the tracker's answer to
+	// Describe, which a driver can send with each task. The map counts as begun when that
+	// answer was given, so take a new one for tasks that start after a node was lost.
+	Info *tracker.Info
+
+	// Copies is how many nodes must have the output before Commit returns: by
+	// default 1, and at most 8. This node is one of them, and the tracker picks the
+	// others among the nodes that take uploads. Copies that are lost later are restored.
+	Copies int
+	// Remote keeps no copy on this node, which then needs no lasting disk. If the
+	// node takes uploads itself, the tracker may still pick it.
+	Remote bool
+	// UploadTo is Remote with these addresses to pick from, in place of the tracker's
+	// choice. They need not have joined it.
+	UploadTo []string
+
+	// OnFinish is called once, when the writer has committed or was aborted.
+	OnFinish func(WriteMetrics)
+}
+
+func (o *WriteOptions) validate() error {
+	if o.Copies < 0 || o.Copies > replica.MaxCopies {
+		return shuffle.ErrInvalid.Errorf("Copies is %d; it can be 1 to %d", o.Copies, replica.MaxCopies)
+	}
+	for _, addr := range o.UploadTo {
+		if err := replica.CheckTarget(addr); err != nil {
+			return fmt.Errorf("UploadTo: %w", err)
+		}
+	}
+	if different := len(slices.Compact(slices.Sorted(slices.Values(o.UploadTo)))); different > 0 && different < o.Copies {
+		return shuffle.ErrInvalid.Errorf("UploadTo has %d different addresses, too few for %d copies", different, o.Copies)
+	}
+	return nil
 }
 
 // A Writer builds the output of one attempt of a map. End it with Commit or
@@ -34,12 +70,19 @@ type Writer struct {
 	id         shuffle.OutputID
 	partitions int
 	epoch      uint64
+	options    WriteOptions
 	earlier    shuffle.ContentID // of what had the name at Create, if anything did
 	writer     *blockstore.Writer
-	refused    error // why the output was deleted
-	accepted   bool  // the tracker has had the output, so it is never deleted here
+	watch      *removalWatch
 
-	watch *removalWatch
+	begun    bool               // Commit has been called
+	job      *replica.Job       // the progress of the uploads, once there are any
+	uploaded *blockstore.Commit // the result, once a remote commit has succeeded
+	refused  error              // why the output was deleted
+	accepted bool               // the tracker has had the output, so it is never deleted here
+
+	commitTime          time.Duration
+	finished, committed bool
 }
 
 // A removalWatch listens for the removal of a writer's shuffle.
@@ -48,23 +91,23 @@ type removalWatch struct {
 	stop    func()
 }
 
-const (
-	// watchAfter spares the tracker from hearing of writers that end at once.
-	watchAfter = 50 * time.Millisecond
-	// winnerPatience is how long a writer that lost its name to another waits for
-	// that one to register.
-	winnerPatience = 2 * time.Second
-)
+// watchAfter spares the tracker from hearing of writers that end at once.
+const watchAfter = 50 * time.Millisecond
 
 // Create begins an output of a registered shuffle. The context covers only this
 // call. If the shuffle is removed meanwhile, the writer soon fails with
 // [shuffle.ErrRemoved].
 func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOptions) (*Writer, error) {
-	info, err := n.tracker.Describe(ctx, id.ID)
+	if err := options.validate(); err != nil {
+		return nil, err
+	}
+	options.UploadTo = slices.Clone(options.UploadTo)
+	options.Remote = options.Remote || len(options.UploadTo) > 0
+	info, err := n.describe(ctx, id.ID, options.Info)
 	if err != nil {
 		return nil, err
 	}
-	if err := n.member.Refusal(); err != nil {
+	if err := n.member.Refusal(); err != nil && !options.Remote {
 		return nil, err
 	}
 	if id.Map >= info.Maps {
@@ -73,7 +116,7 @@ func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOpt
 	if options.Budget == nil {
 		options.Budget = n.budget
 	}
-	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch, watch: new(removalWatch)}
+	w := &Writer{node: n, id: id, partitions: info.Partitions, epoch: info.Epoch, options: options, watch: new(removalWatch)}
 	w.earlier = n.storedContent(ctx, id)
 	if w.earlier != 0 && n.member.Check(ctx, id.ID) == nil {
 		// What had the name may have been left by a removal that this node missed.
@@ -92,8 +135,21 @@ func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOpt
 	return w, nil
 }
 
+func (n *Node) describe(ctx context.Context, id ID, given *tracker.Info) (tracker.Info, error) {
+	switch {
+	case given == nil:
+		return n.tracker.Describe(ctx, id)
+	case given.ID != id || given.Epoch == 0:
+		return tracker.Info{}, shuffle.ErrInvalid.Errorf("Info is not the tracker's description of shuffle %v", id)
+	}
+	return *given, nil
+}
+
 // storedContent returns the content id of a stored output, or 0.
 func (n *Node) storedContent(ctx context.Context, id shuffle.OutputID) shuffle.ContentID {
+	if held := n.store.InMemory(id); held != nil {
+		return held.Index().Content
+	}
 	file, index, err := n.store.Open(ctx, id)
 	if err != nil {
 		return 0
@@ -157,105 +213,7 @@ func (w *Writer) SetMetadata(b []byte) error { return w.writer.SetMetadata(b) }
 // Abort discards the output. It does nothing after Commit, so it can be deferred.
 func (w *Writer) Abort() error {
 	w.watch.stop()
-	return w.writer.Abort()
-}
-
-// Commit publishes the output and registers it with the tracker. If only the
-// second step fails, it can be called again.
-//
-// Of several writers of one name in the same directories, the first to commit wins;
-// the others register its bytes, and get a result without First. But if the tracker
-// does not have those bytes, they may be an earlier job's, and Commit fails with
-// [shuffle.ErrExists].
-//
-// It fails with [shuffle.ErrLost] if, since Create, the tracker was told that this
-// node is lost or the shuffle was registered anew: run the map again. Then, and if
-// the shuffle was removed, it deletes what it wrote.
-func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
-	end := begin(ctx, w.node.hooks.Commit, w.id)
-	commit, err := w.commit(ctx)
-	end(err)
-	return commit, err
-}
-
-func (w *Writer) commit(ctx context.Context) (blockstore.Commit, error) {
-	if w.refused != nil {
-		return blockstore.Commit{}, w.refused
-	}
-	w.watch.stop()
-	if err := w.checkRemoved(); err != nil {
-		return blockstore.Commit{}, err
-	}
-	commit, err := w.writer.Commit(ctx)
-	if err != nil {
-		return commit, err
-	}
-	if !commit.First {
-		if err := w.checkWinner(ctx, commit.Status.Content); err != nil {
-			return blockstore.Commit{}, err
-		}
-	}
-	commit.Status.Epoch = w.epoch
-	commit.Current, err = w.node.add(ctx, w.id, commit.Status)
-	switch {
-	case err == nil:
-		w.accepted = true
-	case commit.First && !w.accepted && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)):
-		undeleted := w.node.store.Discard(ctx, []shuffle.OutputInfo{{ID: w.id, Content: commit.Status.Content}})
-		w.refused = errors.Join(err, undeleted)
-		return blockstore.Commit{}, w.refused
-	default:
-		// The news of a removal may have come before there were files to delete.
-		w.node.member.Recheck(w.id.ID)
-	}
-	return commit, err
-}
-
-// checkWinner fails unless the tracker has the bytes that took the writer's name.
-// Only that shows that they were written under this registration.
-func (w *Writer) checkWinner(ctx context.Context, content shuffle.ContentID) error {
-	deadline := time.Now().Add(winnerPatience)
-	for pause := time.Millisecond; ; pause *= 2 {
-		known, err := w.node.registered(ctx, w.id, content)
-		if known || err != nil {
-			return err
-		}
-		if content == w.earlier || time.Now().After(deadline) {
-			return shuffle.ErrExists.Errorf(
-				"output %v is left from an earlier run, and the tracker does not have it: remove it, or use another attempt or shuffle", w.id)
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// registered reports whether the tracker has these bytes under an attempt's name.
-func (n *Node) registered(ctx context.Context, id shuffle.OutputID, content shuffle.ContentID) (bool, error) {
-	found, err := n.tracker.Lookup(ctx, tracker.Query{
-		Shuffle: id.ID, Partitions: Partition(0), Maps: &Range{Start: id.Map, End: id.Map + 1}, Pinned: map[int]int64{id.Map: id.Attempt},
-	})
-	if _, missing := errors.AsType[*shuffle.MissingError](err); missing {
-		return false, nil
-	}
-	if err != nil || found.Sources[0].Content == content {
-		return err == nil, err
-	}
-	// A lookup shows only the first of the outputs that share an attempt's number.
-	all, err := member.Locate(ctx, n.tracker, wire.TrackerLocate{Shuffle: id.ID, Partitions: Partition(0), Maps: []int{id.Map}})
-	if errors.Is(err, shuffle.ErrUnsupported) {
-		return false, nil
-	}
-	return slices.ContainsFunc(all, func(s shuffle.Source) bool { return s.Attempt == id.Attempt && s.Content == content }), err
-}
-
-// add registers an output, and reports whether its attempt is the current one.
-func (n *Node) add(ctx context.Context, id shuffle.OutputID, status shuffle.MapStatus) (current bool, err error) {
-	added, err := n.tracker.Add(ctx, id.ID, status)
-	if errors.Is(err, shuffle.ErrLost) || err == nil && added.Ignored {
-		return false, shuffle.ErrLost.Errorf("the tracker ignored output %v: it began before %v was declared lost, or before the shuffle was registered anew", id, n.location)
-	}
-	return err == nil && added.Current == id.Attempt, err
+	err := w.writer.Abort()
+	w.finish(false)
+	return err
 }

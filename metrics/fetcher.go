@@ -17,6 +17,8 @@ func NewFetcherCollector(f *fetcher.Fetcher, options Options) prometheus.Collect
 	c.single("retries_total", "Retries after passing faults.", func(s fetcher.Stats) int64 { return s.Retries })
 	c.family("wait_seconds_total", "Time for which consumers were blocked, added when each read ends.", nil,
 		func(s fetcher.Stats, emit emit) { emit(s.FetchWait.Seconds()) })
+	c.family("map_wait_seconds_total", "Time for which following reads waited for maps, added when each read ends.", nil,
+		func(s fetcher.Stats, emit emit) { emit(s.MapWait.Seconds()) })
 	c.family("received_bytes_total", "Bytes of blocks received, from other nodes or the local disk.", []string{"source"},
 		func(s fetcher.Stats, emit emit) {
 			emit(float64(s.RemoteBytes), "remote")

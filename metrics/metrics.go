@@ -31,13 +31,14 @@ type Options struct {
 	MaxApps int
 }
 
-// NewNodeCollector collects a node's engine, fetcher and store, and its tracker if
-// it hosts one.
+// NewNodeCollector collects a node's engine, fetcher, store and writers, and its
+// tracker if it hosts one.
 func NewNodeCollector(node *sluice.Node, options Options) prometheus.Collector {
 	parts := group{
 		NewEngineCollector(node.Engine(), options),
 		NewFetcherCollector(node.Fetcher(), options),
 		NewStoreCollector(node.Store(), options),
+		newWriterCollector(node, options),
 	}
 	if registry := node.Registry(); registry != nil {
 		parts = append(parts, NewTrackerCollector(registry, options))

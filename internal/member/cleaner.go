@@ -27,8 +27,16 @@ type cleaner struct {
 
 	mu      sync.Mutex
 	pending []shuffle.Scope // to be checked; the zero scope is everything
+	known   []knownFate     // to be cleared
 	// Once the pending scopes are done, cleared becomes heard.
 	heard, cleared wire.TrackerStamp
+}
+
+// A knownFate is the tracker's word on a shuffle, given no earlier than asked.
+type knownFate struct {
+	id    shuffle.ID
+	fate  wire.TrackerFate
+	asked time.Time
 }
 
 func newCleaner(config Config, onCleared func()) *cleaner {
@@ -47,6 +55,33 @@ func (c *cleaner) add(scopes []shuffle.Scope, all bool) {
 		c.pending = []shuffle.Scope{{}}
 	}
 	signal(c.work)
+}
+
+// addNews queues the removals in the answer to a poll. Those whose names are still
+// taken need no further question, if the news says so.
+func (c *cleaner) addNews(news *wire.TrackerNews, asked time.Time) {
+	if news.CheckAll || len(news.Fates) != len(news.Removed) {
+		c.add(news.Removed, news.CheckAll)
+		return
+	}
+	for i, scope := range news.Removed {
+		id, isShuffle := scope.Shuffle()
+		fate := news.Fates[i]
+		if !isShuffle || !fate.Removed || fate.Registered || !c.addKnown(knownFate{id, fate, asked}) {
+			c.add([]shuffle.Scope{scope}, false)
+		}
+	}
+}
+
+func (c *cleaner) addKnown(known knownFate) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.known) >= wire.TrackerMaxItems {
+		return false
+	}
+	c.known = append(c.known, known)
+	signal(c.work)
+	return true
 }
 
 // advance notes that all removals up to a position have been added.
@@ -81,10 +116,11 @@ func (c *cleaner) run(ctx context.Context) {
 		case <-c.work:
 		}
 		c.mu.Lock()
-		scopes, heard := c.pending, c.heard
-		c.pending = nil
+		scopes, known, heard := c.pending, c.known, c.heard
+		c.pending, c.known = nil, nil
 		c.mu.Unlock()
 
+		scopes = append(scopes, c.clearKnown(ctx, known)...)
 		err := c.checkScopes(ctx, scopes)
 		switch {
 		case err != nil && !errors.Is(err, shuffle.ErrUnsupported):
@@ -109,6 +145,21 @@ func (c *cleaner) finish(heard wire.TrackerStamp) {
 		c.cleared = heard
 		c.onCleared()
 	}
+}
+
+// clearKnown deletes shuffles, and returns those that it failed on.
+func (c *cleaner) clearKnown(ctx context.Context, known []knownFate) (failed []shuffle.Scope) {
+	for _, k := range known {
+		scope := shuffle.ShuffleScope(k.id)
+		held, err := c.Store.Shuffles(ctx, scope)
+		if err == nil && len(held) > 0 {
+			err = c.clear(ctx, k.id, k.fate, k.asked)
+		}
+		if err != nil {
+			failed = append(failed, scope)
+		}
+	}
+	return failed
 }
 
 // checkScopes goes on past a failure, so that one bad disk keeps no other full.

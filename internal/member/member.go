@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
@@ -25,6 +26,8 @@ type Config struct {
 	Store   *blockstore.Store
 	// Location is what the node announces. Without an address it only listens.
 	Location shuffle.Location
+	// Uploads says that the node takes uploads.
+	Uploads bool
 	// Forget drops what the node has cached of outputs that were deleted.
 	Forget func(shuffle.Scope)
 	Logger *slog.Logger
@@ -39,6 +42,9 @@ const (
 	maxRefusedPause = 5 * time.Minute
 	// maxPolls allows one poll, and the next one that makes the tracker answer it.
 	maxPolls = 2
+	// clearPause is how long the poll after news of a removal waits for the cleaner.
+	// It can then say that the files are gone, and no further poll is needed for that.
+	clearPause = 5 * time.Millisecond
 )
 
 // A Member is a node's session with the tracker.
@@ -50,6 +56,9 @@ type Member struct {
 	running sync.WaitGroup
 	changed chan struct{} // holds one signal, that there is something new to tell
 
+	repairs  chan struct{} // holds one signal, that the node has copies to make
+	draining atomic.Bool
+
 	mu          sync.Mutex
 	watches     map[wire.TrackerWatch]*watch
 	unsupported bool // the tracker lacks the poll
@@ -59,7 +68,7 @@ type Member struct {
 // Join starts to poll in the background, and goes on through every fault until Close.
 func Join(config Config) *Member {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	m := &Member{config: config, changed: make(chan struct{}, 1), watches: map[wire.TrackerWatch]*watch{}}
+	m := &Member{config: config, changed: make(chan struct{}, 1), repairs: make(chan struct{}, 1), watches: map[wire.TrackerWatch]*watch{}}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.cleaner = newCleaner(config, func() { signal(m.changed) })
 	m.running.Go(m.pollUntilClosed)
@@ -84,6 +93,16 @@ func (m *Member) Refusal() error {
 	return m.refusal
 }
 
+// SetDraining tells the tracker, now and after each of its restarts, that the node drains.
+func (m *Member) SetDraining() {
+	m.draining.Store(true)
+	signal(m.changed)
+}
+
+// Repairs returns a channel that gets a signal when the tracker wants copies of
+// outputs that the node holds.
+func (m *Member) Repairs() <-chan struct{} { return m.repairs }
+
 // Recheck has a shuffle's files deleted soon if the tracker says that it was removed.
 func (m *Member) Recheck(id shuffle.ID) {
 	m.cleaner.add([]shuffle.Scope{shuffle.ShuffleScope(id)}, false)
@@ -104,6 +123,7 @@ func signal(c chan<- struct{}) {
 // An exchange is one poll and its outcome.
 type exchange struct {
 	request wire.TrackerPoll
+	sent    time.Time
 	news    wire.TrackerNews
 	err     error
 }
@@ -112,30 +132,37 @@ func (m *Member) pollUntilClosed() {
 	next := wire.TrackerPoll{Session: rand.Uint64(), Millis: max(1, (cmp.Or(m.config.Timeout, mux.DefaultTimeout) / 3).Milliseconds())}
 	ended := make(chan *exchange, maxPolls)
 	var pause time.Duration
-	var retry <-chan time.Time // not nil during a pause
+	var retry <-chan time.Time    // not nil during a pause
+	var clearing <-chan time.Time // not nil during a clearPause
 	for open, due := 0, true; ; {
 		if due && open < maxPolls && retry == nil {
 			next.Sequence++
 			next.Node, next.Cleared, next.Watches = m.describe(), m.cleaner.position(), m.watching()
-			e := &exchange{request: next}
+			e := &exchange{request: next, sent: time.Now()}
 			m.running.Go(func() {
 				e.err = m.config.Tracker.Call(m.life, wire.KindTrackerPoll, &e.request, &e.news)
 				ended <- e
 			})
 			open++
-			due = false
+			due, clearing = false, nil
 		}
 		select {
 		case <-m.life.Done():
 			return
 		case <-m.changed:
 			due = true
+		case <-clearing:
+			due, clearing = true, nil
 		case <-retry:
 			retry = nil
 		case e := <-ended:
 			open--
 			latest := e.request.Sequence == next.Sequence
-			due = due || latest
+			if latest && e.err == nil && len(e.news.Removed) > 0 {
+				clearing = time.After(clearPause)
+			} else {
+				due = due || latest
+			}
 			if e.err == nil {
 				if pause > 0 {
 					m.config.Logger.Info("in touch with the tracker")
@@ -152,7 +179,10 @@ func (m *Member) pollUntilClosed() {
 
 // hear acts on the news, and advances heard.
 func (m *Member) hear(e *exchange, heard *wire.TrackerStamp) {
-	m.cleaner.add(e.news.Removed, e.news.CheckAll)
+	m.cleaner.addNews(&e.news, e.sent)
+	if e.news.Repairs {
+		signal(m.repairs)
+	}
 	if e.news.Heard != e.request.Heard {
 		*heard = e.news.Heard
 		m.cleaner.advance(*heard)
@@ -197,7 +227,7 @@ func (m *Member) fail(err error, lastPause time.Duration) time.Duration {
 
 // describe returns what the node tells the tracker about itself.
 func (m *Member) describe() wire.TrackerNode {
-	node := wire.TrackerNode{Location: m.config.Location, Condition: wire.TrackerNodeFailing}
+	node := wire.TrackerNode{Location: m.config.Location, Condition: wire.TrackerNodeFailing, Uploads: m.config.Uploads, Draining: m.draining.Load()}
 	for _, disk := range m.config.Store.Disks() {
 		node.Free += disk.Free
 		node.Total += disk.Total
