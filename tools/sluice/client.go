@@ -72,7 +72,11 @@ func (c *client) run(body func() error) (err error) {
 	}
 	defer c.fetcher.Close()
 
-	err = body()
+	return advise(body())
+}
+
+// advise adds to an error what its kind suggests.
+func advise(err error) error {
 	if advice, ok := advice[shuffle.KindOf(err)]; ok {
 		return cli.Hint(err, "%s", advice)
 	}

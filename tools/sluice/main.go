@@ -35,6 +35,7 @@ Exit codes: 0 success, 1 failure, 2 bad usage, 130 interrupted, 141 output close
 		lsCommand(),
 		rmCommand(),
 		copyCommand(),
+		drainCommand(),
 		inspectCommand(),
 		keyCommand(),
 		versionCommand(),

@@ -10,14 +10,18 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/internal/member"
+	"github.com/sluice-shuffle/sluice/internal/replica"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
-	"github.com/sluice-shuffle/sluice/tools/sluice/internal/lines"
+	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/uploader"
 )
 
 // A put is the "put" command.
@@ -29,23 +33,29 @@ type put struct {
 	maps       int
 	partitions int
 	memory     int64
+	copies     int
 
 	id     shuffle.OutputID
 	paths  []string
 	byLine bool
+	sender replica.Sender
 }
 
 func putCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "put APP/SHUFFLE/MAP[.ATTEMPT] FILE... --dir DIR",
+		Use:   "put APP/SHUFFLE/MAP[.ATTEMPT] FILE...",
 		Short: "Commit files as the output of one map",
-		Long: `Put commits one map output in the directory of this host's service, and tells
-the tracker. Each FILE becomes one partition, byte for byte; - is standard input.
+		Long: `Put commits one map output, and tells the tracker. With --dir it writes in the
+directory of this host's service. Without, it uploads to services that were started
+with --uploads: those of --addr, or else those that --tracker picks.
+
+Each FILE becomes one partition, byte for byte; - is standard input.
 With --partitions, the lines of all FILEs are spread by key, as in "sluice shuffle".
 
 The output appears whole or not at all. Repeating a put is safe; other bytes under
 the same name are refused.`,
 		Example: `  sluice put etl/0/0 part-0 part-1 part-2 --dir /var/lib/sluice
+  sluice put etl/0/1 part-0 part-1 part-2 --maps 2 --copies 2 --tracker head:7338
   zcat day1.gz | sluice put etl/1/0 - --partitions 8 --maps 31 \
       --dir /var/lib/sluice --addr $(hostname):7337 --tracker head:7338`,
 		Args: cli.Args("APP/SHUFFLE/MAP", "FILE..."),
@@ -53,9 +63,10 @@ the same name are refused.`,
 	p, flags := &put{cmd: cmd}, cmd.Flags()
 	flags.IntVar(&p.partitions, "partitions", 0, "spread lines over this many partitions by key (default: one partition for each FILE)")
 	flags.IntVar(&p.maps, "maps", 0, "how many maps the shuffle has; registers it if the tracker has not heard of it")
-	cli.SizeVar(flags, &p.memory, "memory", 32<<20, "buffers for --partitions, beyond which lines spill to --dir")
-	p.store = newStoreFlags(flags, "the service's `directory`; repeat for each of its disks")
-	p.client = newClient(cmd, "`host:port` at which readers reach the service (default "+defaultServiceAddr+")", "`host:port` of the tracker to tell")
+	flags.IntVar(&p.copies, "copies", 1, "how many services must have the output")
+	cli.SizeVar(flags, &p.memory, "memory", 32<<20, "buffers for --partitions, beyond which lines spill to --dir, or to a temporary directory")
+	p.store = newStoreFlags(flags, "the service's `directory`; repeat for each of its disks (default: upload)")
+	p.client = newClient(cmd, "`host:port` at which readers reach the service; for uploads, one or several to choose from (default "+defaultServiceAddr+")", "`host:port` of the tracker to tell")
 	p.out = cli.NewOutput(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -65,8 +76,10 @@ the same name are refused.`,
 		p.paths, p.byLine = args[1:], p.partitions > 0
 		p.partitions = cmp.Or(p.partitions, len(p.paths))
 		switch {
-		case len(p.store.Dirs) == 0:
-			return cli.Usagef("--dir is missing")
+		case p.copies < 1 || p.copies > replica.MaxCopies:
+			return cli.Usagef("--copies can be 1 to %d", replica.MaxCopies)
+		case p.copies > 1 && len(p.store.Dirs) > 0 && p.trackerAddr == "":
+			return cli.Usagef("--copies with --dir needs --tracker, to pick the other services")
 		case slices.Contains(p.paths[slices.Index(p.paths, "-")+1:], "-"):
 			return cli.Usagef("standard input can be read only once")
 		case p.partitions > shuffle.MaxPartitions || p.maps > shuffle.MaxMaps:
@@ -82,13 +95,6 @@ the same name are refused.`,
 }
 
 func (p *put) put(ctx context.Context) error {
-	addr, err := p.service()
-	if err != nil {
-		return err
-	}
-	if err := member.CheckAdvertised(addr); err != nil && p.tracker != nil {
-		return cli.Usagef("--addr: %w", err)
-	}
 	for _, path := range p.paths {
 		if info, err := os.Stat(path); path != "-" && err != nil {
 			return err
@@ -96,13 +102,33 @@ func (p *put) put(ctx context.Context) error {
 			return fmt.Errorf("%s is a directory; name the files in it", path)
 		}
 	}
+	o := p.options
+	uploads, err := uploader.New(uploader.Options{Key: o.Key, TLS: o.TLS, Timeout: o.Timeout})
+	if err != nil {
+		return blameFlags(err)
+	}
+	defer uploads.Close()
+	p.sender = replica.Sender{Tracker: p.tracker, Uploader: uploads, Patience: time.Duration(max(o.Retries, 0)) * o.RetryWait}
+	if len(p.store.Dirs) == 0 {
+		return p.upload(ctx)
+	}
+	return p.putInDir(ctx)
+}
+
+func (p *put) putInDir(ctx context.Context) error {
+	addr, err := p.service()
+	if err != nil {
+		return err
+	}
+	if err := member.CheckAdvertised(addr); err != nil && p.tracker != nil {
+		return cli.Usagef("--addr: %w", err)
+	}
 	store, err := p.store.open(ctx)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	location := shuffle.Location{Executor: addr, Addr: addr, Service: true}
-	writer, err := p.create(ctx, store, location)
+	writer, err := p.create(ctx, store, replica.ServiceAt(addr))
 	if err != nil {
 		return err
 	}
@@ -120,8 +146,9 @@ func (p *put) put(ctx context.Context) error {
 		return err
 	}
 	if commit.Status.Epoch = epoch; p.tracker != nil {
-		err := p.register(ctx, commit.Status)
-		if commit.First && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)) {
+		job := &replica.Job{ID: p.id, Epoch: epoch, Stored: []shuffle.Location{commit.Status.Location}}
+		err := p.register(ctx, store, commit.Status, job)
+		if commit.First && !job.Registered && (errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrRemoved)) {
 			// Left in place, the refused output would keep its name from the next put.
 			err = errors.Join(err, store.Discard(ctx, []shuffle.OutputInfo{{ID: p.id, Content: commit.Status.Content}}))
 		}
@@ -129,13 +156,22 @@ func (p *put) put(ctx context.Context) error {
 			return err
 		}
 	}
+	return p.print(commit.Status.Content, commit.Lengths, nil)
+}
+
+// print reports the result. uploadedTo is empty for a put in --dir.
+func (p *put) print(content shuffle.ContentID, lengths []int64, uploadedTo []string) error {
 	var total int64
-	for _, n := range commit.Lengths {
+	for _, n := range lengths {
 		total += n
 	}
-	result := map[string]any{"output": p.id.String(), "content_id": commit.Status.Content.String(), "bytes": total, "lengths": commit.Lengths}
+	result := map[string]any{"output": p.id.String(), "content_id": content.String(), "bytes": total, "lengths": lengths}
+	var where string
+	if len(uploadedTo) > 0 {
+		result["addresses"], where = uploadedTo, " at "+strings.Join(uploadedTo, ", ")
+	}
 	return p.out.Print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "committed %v: %s in %s\n", p.id, cli.FormatSize(total), count(p.partitions, "partition"))
+		fmt.Fprintf(w, "committed %v: %s in %s%s\n", p.id, cli.FormatSize(total), count(p.partitions, "partition"), where)
 	})
 }
 
@@ -184,56 +220,14 @@ func (p *put) join(ctx context.Context) (uint64, error) {
 }
 
 func (p *put) commit(ctx context.Context, store *blockstore.Store, writer *blockstore.Writer) (commit blockstore.Commit, err error) {
-	sums := make([]hash.Hash32, p.partitions)
-	for i := range sums {
-		sums[i] = crc32.NewIEEE()
-	}
-	for i, path := range p.paths {
-		err := readInput(ctx, path, func(r io.Reader) error {
-			if !p.byLine {
-				_, err := io.Copy(io.MultiWriter(writer.Partition(i), sums[i]), r)
-				return err
-			}
-			warn := func(text string) { p.cmd.PrintErrln("warning:", text) }
-			return lines.Partition(path, r, p.partitions, warn, func(partition int, line []byte) error {
-				sums[partition].Write(line)
-				return writer.Append(partition, line)
-			})
-		})
-		if errors.Is(err, lines.ErrWideText) {
-			return commit, cli.Hint(err, "Convert it to UTF-8, as in 'iconv -f UTF-16 -t UTF-8 FILE'.")
-		} else if err != nil {
-			return commit, err
-		}
+	sums, err := p.write(ctx, writer)
+	if err != nil {
+		return commit, err
 	}
 	if commit, err = writer.Commit(ctx); err != nil || commit.First {
 		return commit, err
 	}
 	return commit, p.compare(ctx, store, sums)
-}
-
-// readInput gives use the file at path, or standard input. A pipe that stays
-// silent does not outlast ctx.
-func readInput(ctx context.Context, path string, use func(io.Reader) error) error {
-	r, w := io.Pipe()
-	defer r.Close()
-	defer context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })()
-	go func() { w.CloseWithError(copyInput(ctx, w, path)) }()
-	return use(r)
-}
-
-func copyInput(ctx context.Context, w io.Writer, path string) (err error) {
-	file := os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return err
-		}
-		defer file.Close()
-	}
-	if _, err := io.Copy(w, file); err != nil {
-		return err
-	}
-	return cli.ConfirmEnd(ctx, file)
 }
 
 // compare checks that an earlier commit of this name holds the bytes just read.
@@ -254,19 +248,41 @@ func (p *put) compare(ctx context.Context, store *blockstore.Store, sums []hash.
 	if same {
 		return nil
 	}
+	return p.otherBytes()
+}
+
+func (p *put) otherBytes() error {
 	return cli.Hint(shuffle.ErrExists.Errorf("output %v was committed before with other bytes, which stay", p.id),
 		"To replace it, first run \"sluice rm %v\".", p.id)
 }
 
-// register tells the tracker, once it is sure that readers would find the output.
-func (p *put) register(ctx context.Context, status shuffle.MapStatus) error {
+// register tells the tracker, once it is sure that readers would find the output,
+// and makes the other copies.
+func (p *put) register(ctx context.Context, store *blockstore.Store, status shuffle.MapStatus, job *replica.Job) (err error) {
 	if err := p.checkServed(ctx, status.Location.Addr, p.id, status.Content); err != nil {
 		return err
 	}
-	added, err := p.tracker.Add(ctx, p.id.ID, status)
+	if p.copies == 1 {
+		added, err := p.tracker.Add(ctx, p.id.ID, status)
+		if err != nil || added.Ignored || !added.Draining {
+			return p.explain(added, err)
+		}
+		job.Registered = true
+	}
+	if job.File, job.Index, err = store.Open(ctx, p.id); err != nil {
+		return err
+	}
+	defer job.File.Close()
+	return p.explain(p.sender.Commit(ctx, job, p.copies))
+}
+
+// explain turns the tracker's answer into advice.
+func (p *put) explain(added tracker.Added, err error) error {
 	switch {
 	case errors.Is(err, shuffle.ErrLost):
 		return cli.Hint(shuffle.ErrLost.Errorf("the tracker refused %v: its shuffle was registered anew meanwhile", p.id), "Repeat this put if it belongs to the new run.")
+	case errors.Is(err, replica.ErrTooFewCopies):
+		return cli.Hint(err, `Uploads need enough services that run with --uploads and have room; "sluice ls --tracker ADDR --nodes" lists those that have joined.`)
 	case err != nil:
 		return err
 	case added.Ignored:

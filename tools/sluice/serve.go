@@ -47,12 +47,14 @@ same port.
 Once either secret is set, a protocol without its own is off.`,
 		Example: `  sluice serve --dir /var/lib/sluice
   sluice serve --listen :7337 --dir /mnt/a/sluice --dir /mnt/b/sluice --secret-file /etc/sluice/secret --join head:7338
+  sluice serve --listen :7337 --dir /mnt/a/sluice --secret-file /etc/sluice/secret --join head:7338 --uploads --drain-timeout 100s
   sluice serve --listen :7337 --dir /var/lib/sluice --spark-dir /mnt/spark --no-auth`,
 		Args: cli.Args(),
 	}
 	s, flags := new(shuffleService), cmd.Flags()
 	s.store = newStoreFlags(flags, "`directory` of map outputs; repeat for each disk; the first also keeps Spark's registrations")
 	flags.DurationVar(&s.store.Retention, "retention", 0, "delete a native app that is unused for this long (default: never)")
+	cli.SizeVar(flags, &s.store.AppQuota, "app-quota", 0, "disk space for each app, past which its uploads are refused (default: no limit)")
 	tombstoneFlag(flags, &s.store.TombstoneTTL)
 	flags.StringSliceVar(&s.protocols, "protocols", []string{nativeProtocol, sparkProtocol}, "which `protocols` to serve")
 	s.server = newServer(cmd, defaultServiceAddr)
@@ -136,9 +138,11 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, registry.Close()) }()
 	}
-	if s.join.tracker != "" {
-		s.onStart = func(e *engine.Engine) (func() error, error) { return s.join.join(s.server, e, store) }
+	release, err := s.join.prepare(s.server, ln.Addr(), store)
+	if err != nil {
+		return err
 	}
+	defer release()
 	return s.run(ctx, ln)
 }
 

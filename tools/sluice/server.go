@@ -45,7 +45,9 @@ type server struct {
 	status status.Options
 	log    *slog.Logger
 	// onStart, unless nil, runs once the engine serves. Its stop runs at the end.
-	onStart func(*engine.Engine) (stop func() error, err error)
+	onStart func(*engine.Engine) (stop func() error)
+	// beforeStop, unless nil, runs after the signal to stop, while the engine still serves.
+	beforeStop func(context.Context) error
 }
 
 func newServer(cmd *cobra.Command, defaultAddr string) *server {
@@ -138,10 +140,7 @@ func (s *server) run(ctx context.Context, ln net.Listener) error {
 	}
 	defer e.Close()
 	if s.onStart != nil {
-		stop, err := s.onStart(e)
-		if err != nil {
-			return err
-		}
+		stop := s.onStart(e)
 		defer stop() //nolint:errcheck // It only closes a connection.
 	}
 	s.status.Engine, s.status.Version = e, currentBuild().Version
@@ -159,9 +158,17 @@ func (s *server) run(ctx context.Context, ln net.Listener) error {
 
 	<-ctx.Done()
 	s.notify("STOPPING=1")
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.grace)
+	ctx = context.WithoutCancel(ctx)
+	if s.beforeStop != nil {
+		err = s.beforeStop(ctx)
+	}
+	return errors.Join(err, s.shutDown(ctx, e))
+}
+
+func (s *server) shutDown(ctx context.Context, e *engine.Engine) error {
+	ctx, cancel := context.WithTimeout(ctx, s.grace)
 	defer cancel()
-	if err := e.Shutdown(grace); !errors.Is(err, context.DeadlineExceeded) {
+	if err := e.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	s.log.Warn("cut the transfers that outlasted --grace", "grace", s.grace)
