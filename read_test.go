@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,13 +50,22 @@ func TestReportsHoldUpNoReadWhileTheTrackerIsDown(t *testing.T) {
 	first, heir := workers[0], workers[1]
 	want := fill(t, id, 20, "run", first)
 	_, err := heir.Copy(ctx, first.Addr(), shuffle.Scope{})
-	must(t, errors.Join(err, first.Close()))
+	must(t, err)
 
 	// The tracker falls silent between the lookup and the fetches, until the test ends.
+	// Whichever copy the read prefers is out of reach.
 	silent := make(chan struct{})
+	var dialled atomic.Bool
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dialAfter(silent)(ctx, network, addr)
+		if err == nil && !dialled.Swap(true) {
+			return nil, errors.Join(net.ErrClosed, conn.Close())
+		}
+		return conn, err
+	}
 	reader, err := sluice.Start(ctx, sluice.Options{
 		Tracker: c.proxy.Addr(), Retries: -1, TrackerClient: tracker.ClientOptions{Timeout: time.Hour},
-		Fetcher: fetcher.Options{Dial: dialAfter(silent)},
+		Fetcher: fetcher.Options{Dial: dial},
 	})
 	must(t, err)
 	defer reader.Close()

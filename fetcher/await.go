@@ -137,9 +137,13 @@ func (r *Read) wait(ctx context.Context, reason waitReason) error {
 		pause, ok = watchIn, true
 	}
 	if ok {
-		timer := time.NewTimer(pause)
-		defer timer.Stop()
-		timeout = timer.C
+		if r.waitTimer == nil {
+			r.waitTimer = time.NewTimer(pause)
+		} else {
+			r.waitTimer.Reset(pause)
+		}
+		defer r.waitTimer.Stop()
+		timeout = r.waitTimer.C
 	}
 	err := r.blocked(reason, func() error {
 		select {

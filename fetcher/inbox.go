@@ -17,6 +17,12 @@ type inbox struct {
 	mu             sync.Mutex
 	batches, spare []*plan.Batch
 	closed         bool
+	first          [2][fewSuppliers]*plan.Batch // the memory that those two begin with
+}
+
+func (in *inbox) open() {
+	in.woken = make(chan struct{}, 1)
+	in.batches, in.spare = in.first[0][:0], in.first[1][:0]
 }
 
 // put hands a batch back, and ends its trace. The caller must hold no lock.

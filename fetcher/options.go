@@ -156,7 +156,8 @@ type ReadOptions struct {
 	Budget shuffle.Budget
 	// OnLost is told of each copy of an output that is gone, damaged or out of
 	// reach, even if another copy then serves. It runs within a call of the read,
-	// so for the streams of a merge it may run on several goroutines at once.
+	// or of [Block.Metadata]. So for the streams of a merge, or for retained blocks, it
+	// may run on several goroutines at once.
 	OnLost func(*shuffle.BlockError)
 	// OnLostAll is told the same as OnLost, and before it, with one call for the copies
 	// that were found lost together at one address. If the address is out of reach,

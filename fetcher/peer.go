@@ -52,7 +52,8 @@ type remoteQueue struct {
 
 	// Guarded by peer.mu.
 	unsent         []*plan.Batch
-	listed         bool // in peer.waiting
+	firstUnsent    [1]*plan.Batch // the memory that unsent begins with
+	listed         bool           // in peer.waiting
 	inFlight, peak int64
 	fetchTime      time.Duration
 }
@@ -62,6 +63,10 @@ type request struct {
 	batch  *plan.Batch
 	queue  *remoteQueue
 	sentAt time.Time
+}
+
+func (q *remoteQueue) open(p *peer, r *Read) {
+	q.peer, q.read, q.unsent = p, r, q.firstUnsent[:0]
 }
 
 func (q *remoteQueue) fetch(b *plan.Batch) {

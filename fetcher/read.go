@@ -16,13 +16,14 @@ import (
 // A Read yields the blocks of a request. Next, All and the methods of its blocks
 // are for one goroutine at a time; any may call the others.
 type Read struct {
-	fetcher  *Fetcher
-	shuffle  shuffle.ID
-	options  ReadOptions
-	inFlight *gauge // the bytes in flight, shared with the other parts of a merge
-	isPart   bool   // of a merge or a FetchTo, which reports its metrics
-	inbox    inbox
-	metadata metadataCache
+	fetcher     *Fetcher
+	shuffle     shuffle.ID
+	options     ReadOptions
+	inFlight    *gauge // the bytes in flight, shared with the other parts of a merge
+	ownInFlight gauge  // what inFlight is, unless the read is a part
+	isPart      bool   // of a merge or a FetchTo, which reports its metrics
+	inbox       inbox
+	metadata    metadataCache
 
 	mu        sync.Mutex // not held while the consumer waits
 	planner   *plan.Planner
@@ -37,6 +38,7 @@ type Read struct {
 	calls, callsAtCheck int         // counts the consumer's calls; its value at the last checkIdle
 	waiting             bool        // the consumer is blocked within a call
 	idleTimer           *time.Timer // nil without a Budget
+	waitTimer           *time.Timer // ends a wait; nil until one has needed it
 	interrupt           func()      // ends a wait for the budget
 
 	metrics Metrics
@@ -44,7 +46,7 @@ type Read struct {
 	// of the address whose block ends the wait.
 	unattributedWait time.Duration
 	callbacks        []func()    // to run once the lock is released
-	detach           func() bool // stops watching the context of Fetch
+	detach           func() bool // stops watching the context of Fetch, if that can end
 	err              error       // why it ended
 }
 
@@ -63,10 +65,10 @@ func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_
 	if r.isPart {
 		r.inFlight = parent.inFlight
 	} else {
-		r.inFlight = new(gauge)
+		r.inFlight = &r.ownInFlight
 	}
-	r.inbox.woken = make(chan struct{}, 1)
-	r.suppliers.read = r
+	r.inbox.open()
+	r.suppliers.read, r.suppliers.all = r, r.suppliers.first[:0]
 	r.updater = updater{read: r, locator: request.Locator, feed: request.Feed}
 	if hook := f.options.OnFetch; hook != nil {
 		r.inbox.tracer = &tracer{ctx: ctx, shuffle: request.Shuffle, hook: hook, open: map[*plan.Batch]func(error){}}
@@ -104,7 +106,9 @@ func (f *Fetcher) start(ctx context.Context, request Request, parent *parent) (_
 		r.account.close()
 		return nil, errClosed
 	}
-	r.detach = context.AfterFunc(ctx, func() { r.stop(ctx.Err()) })
+	if ctx.Done() != nil {
+		r.detach = context.AfterFunc(ctx, func() { r.stop(ctx.Err()) })
+	}
 	r.schedule(false)
 	if r.account.budget != nil {
 		r.account.mayGrow = true
@@ -202,7 +206,9 @@ func (r *Read) finish(err error) {
 		return
 	}
 	r.err = err
-	r.detach()
+	if r.detach != nil {
+		r.detach()
+	}
 	if r.idleTimer != nil {
 		r.idleTimer.Stop()
 	}

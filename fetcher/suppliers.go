@@ -11,7 +11,13 @@ import (
 type suppliers struct {
 	read *Read
 	all  []supplier // by plan.Node.Index
+
+	// The memory of the first few, so that a short read does not allocate for each.
+	first       [fewSuppliers]supplier
+	firstQueues [fewSuppliers]remoteQueue
 }
+
+const fewSuppliers = 4
 
 type supplier struct {
 	remote  *remoteQueue // one of these two is set once it has had a batch
@@ -37,7 +43,12 @@ func (s *suppliers) fetch(b *plan.Batch) {
 		return
 	}
 	if from.remote == nil {
-		from.remote = &remoteQueue{peer: f.acquire(b.Node.Addr), read: s.read}
+		if b.Node.Index < fewSuppliers {
+			from.remote = &s.firstQueues[b.Node.Index]
+		} else {
+			from.remote = new(remoteQueue)
+		}
+		from.remote.open(f.acquire(b.Node.Addr), s.read)
 	}
 	from.remote.fetch(b)
 }

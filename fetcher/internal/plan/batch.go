@@ -40,7 +40,8 @@ type batchState struct {
 	stage     stage
 	key       position // of the first block that is not yet consumed
 	charge    int64
-	round     int           // of its node, when it was sent
+	round     int // of its node, when it was sent
+	sentAt    time.Duration
 	notBefore time.Duration // for a delayed batch
 	index     int           // in Planner.batches
 	heapIndex int           // in Planner.next, or -1

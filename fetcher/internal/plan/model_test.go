@@ -18,6 +18,11 @@ type storm struct {
 	rng      *rand.Rand
 	standbys []shuffle.Source // attempt 1 of every map
 	all      []shuffle.Source
+
+	// For a read that follows its maps.
+	uncommitted []int               // maps that are to be added, again if they were lost
+	gone        map[attemptKey]bool // outputs that no node has any more
+	yielded     map[int]bool
 }
 
 func (s *storm) randomSource(mapIndex int, attempt int64, partitions int) shuffle.Source {
@@ -42,6 +47,9 @@ func (s *storm) randomSource(mapIndex int, attempt int64, partitions int) shuffl
 func (s *storm) step() {
 	batches, short := s.Schedule(s.now, true)
 	s.out = append(s.out, batches...)
+	if s.config.Follow.Len() > 0 && s.followStep() {
+		return
+	}
 	if s.TakeLocate() != nil {
 		s.Relocate(slices.Concat(s.all, s.standbys), nil, s.now)
 		return
@@ -62,6 +70,8 @@ func (s *storm) step() {
 	for _, n := range s.rng.Perm(len(b.Spans)) {
 		switch roll := s.rng.IntN(30); {
 		case b.Broken != nil:
+		case s.gone[attemptKey{mapIndex: b.Spans[n].Map, attempt: b.Spans[n].Attempt}]:
+			_ = b.Fail(n, shuffle.ErrLost)
 		case roll == 0:
 			b.Broken, b.Reused = shuffle.ErrUnavailable, s.rng.IntN(2) == 0
 		case roll == 1:
@@ -78,7 +88,7 @@ func (s *storm) step() {
 	case 0:
 		s.Evict()
 	case 1: // the tracker drops attempt 0 of a map, whose nodes still answer
-		if !s.work.sources[slices.IndexFunc(s.work.sources, func(x *source) bool { return x.Map == m })].yielded {
+		if s.config.Follow.Len() == 0 && !s.yielded[m] {
 			s.all[m].Locations = nil
 			s.RequestLocate()
 			s.TakeLocate()
@@ -90,6 +100,64 @@ func (s *storm) step() {
 			s.RequestLocate()
 		}
 	}
+}
+
+// followStep may commit a map, or lose one that the consumer has had nothing of. It reports
+// whether it did. A lost map runs again only once the tracker has heard of each of its copies.
+func (s *storm) followStep() bool {
+	for _, loss := range s.TakeLosses() {
+		if current := &s.all[loss.Block.Map]; current.Attempt == loss.Block.Attempt && len(current.Locations) > 0 {
+			current.Locations = slices.DeleteFunc(slices.Clone(current.Locations), func(l shuffle.Location) bool { return l == loss.Location })
+			if len(current.Locations) == 0 {
+				s.uncommitted = append(s.uncommitted, current.Map)
+			}
+		}
+	}
+	if s.Stalled() {
+		for s.Evict() {
+		}
+		if s.memory.held > 0 && !s.InFlight() || len(s.uncommitted) == 0 {
+			s.t.Fatalf("it waits with %d bytes held, while maps %v are to come", s.memory.held, s.uncommitted)
+		}
+	}
+	m := s.rng.IntN(len(s.all))
+	current := s.all[m]
+	committed := !slices.Contains(s.uncommitted, m)
+	switch roll := s.rng.IntN(12); {
+	case roll < 3 && len(s.uncommitted) > 0 && s.AwaitsMaps():
+		s.commit(1 + s.rng.IntN(len(s.uncommitted)))
+	case roll == 3 && committed && s.AwaitsMaps(): // as after a restart of the tracker
+		s.Add([]shuffle.Source{current}, s.now)
+	case roll == 4 && committed && !s.yielded[m] && current.Attempt < 3 && !s.hasBytesOf(m):
+		s.gone[attemptKey{mapIndex: m, attempt: current.Attempt}] = true
+		if s.rng.IntN(2) == 0 { // Another reader has reported it.
+			s.all[m].Locations = nil
+			s.uncommitted = append(s.uncommitted, m)
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+// hasBytesOf reports whether a part of a map has been fetched. If the consumer got that and
+// the rest were lost, the read would rightly fail.
+func (s *storm) hasBytesOf(mapIndex int) bool {
+	return slices.ContainsFunc(s.batches, func(b *Batch) bool {
+		return b.stage == ready && slices.ContainsFunc(b.spans, func(x span) bool { return x.source.Map == mapIndex })
+	})
+}
+
+func (s *storm) commit(n int) {
+	var found []shuffle.Source
+	for _, m := range s.uncommitted[:n] {
+		if len(s.all[m].Locations) == 0 {
+			s.all[m] = s.randomSource(m, s.all[m].Attempt+1, s.config.Partitions.End)
+		}
+		found = append(found, s.all[m])
+	}
+	s.uncommitted = s.uncommitted[n:]
+	s.Add(found, s.now)
 }
 
 func (s *storm) readAhead() {
@@ -112,9 +180,9 @@ func (s *storm) await(take func(*Piece) bool, p *Piece) bool {
 }
 
 func TestEveryBlockComesOnceWhateverHappens(t *testing.T) {
-	for seed := range uint64(1500) {
+	for seed := range uint64(3000) {
 		rng := rand.New(rand.NewPCG(seed, 1))
-		s := &storm{rig: newRig(t, pick[int64](rng, piece, piece+5000, 3*piece, 48*piece)), rng: rng}
+		s := &storm{rig: newRig(t, pick[int64](rng, piece, piece+5000, 3*piece, 48*piece)), rng: rng, gone: map[attemptKey]bool{}, yielded: map[int]bool{}}
 		partitions := 1 + rng.IntN(5)
 		for m := range 1 + rng.IntN(12) {
 			s.all = append(s.all, s.randomSource(m, 0, partitions))
@@ -124,12 +192,19 @@ func TestEveryBlockComesOnceWhateverHappens(t *testing.T) {
 			InOrder: rng.IntN(2) == 0, Seed: seed, CanLocate: true, BatchBytes: pick(rng, 1000, 256<<10), BatchBlocks: pick(rng, 1, 3, 1024),
 			Retry: RetryPolicy{Retries: 1000, Wait: time.Second, Redials: 2, BusyTimeout: time.Hour},
 		}
-		s.start(config, slices.Clone(s.all)...)
+		config.Spread = rng.IntN(2) == 0
+		if seed%2 == 0 {
+			s.start(config, slices.Clone(s.all)...)
+		} else {
+			s.standbys, s.uncommitted = nil, rng.Perm(len(s.all))
+			s.follow(config, len(s.all), partitions)
+		}
 
 		var got []shuffle.BlockID
 		var p Piece
 		for ; s.await(s.NextBlock, &p); s.LeaveBlock() {
 			got = append(got, config.Shuffle.Output(p.Source.Map, p.Source.Attempt).Block(p.Partition))
+			s.yielded[p.Source.Map] = true
 			s.checkPieces(seed, p)
 		}
 		var want []shuffle.BlockID

@@ -18,6 +18,8 @@ type Node struct {
 	Index int // counts up from 0, for a caller that keeps something for each node
 
 	suspect  bool          // it failed last, so other copies are preferred
+	slow     bool          // it was silent for maxSilence, so other copies are preferred
+	servedAt time.Duration // when it last served a span
 	down     error         // why it is not tried any more
 	retryAt  time.Duration // nothing is sent to it before then
 	round    int           // batches of an earlier round failed for a cause already counted
@@ -34,6 +36,7 @@ type Node struct {
 // served notes that the node has served a span.
 func (n *Node) served(now time.Duration) {
 	n.suspect, n.failures, n.redials, n.busyFor = false, 0, 0, 0
+	n.slow, n.servedAt = false, now
 	if n.graceEnd != 0 {
 		n.graceEnd = now + gracePeriod
 	}

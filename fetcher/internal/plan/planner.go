@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 )
@@ -11,6 +12,9 @@ import (
 // maxOpenBlocks bounds the blocks that a read has asked for and not handed over,
 // since each takes memory that its bytes do not account for.
 const maxOpenBlocks = 16384
+
+// few is how many nodes and batches a planner has room for before it allocates.
+const few = 4
 
 // A Planner is the state of one read. It is not safe for concurrent use.
 type Planner struct {
@@ -31,6 +35,10 @@ type Planner struct {
 	next    batchHeap
 	filling []*Batch // scratch space of Schedule
 	toSend  []*Batch // likewise
+
+	firstLists [4][few]*Batch // the memory that batches, next, filling and toSend begin with
+
+	silenceCheck time.Duration // when leaveSilentNodes is due; 0 for never
 
 	held, freed             int64 // bytes that batches have, and have given back since Schedule
 	openBlocks, freedBlocks int   // likewise
@@ -58,7 +66,7 @@ func New(config Config) (*Planner, error) {
 	for rank, s := range sources {
 		s.rank = rank
 	}
-	return &Planner{
+	p := &Planner{
 		config:  config,
 		sources: list,
 		work: workQueue{
@@ -67,7 +75,10 @@ func New(config Config) (*Planner, error) {
 		},
 		router:  router,
 		changed: true,
-	}, nil
+	}
+	lists := &p.firstLists
+	p.batches, p.next, p.filling, p.toSend = lists[0][:0], lists[1][:0], lists[2][:0], lists[3][:0]
+	return p, nil
 }
 
 // Err returns why the read cannot go on, or nil.

@@ -105,12 +105,10 @@ func (p *Planner) canMove(s span) bool {
 }
 
 // Expire stops waiting for dropped copies at nodes that have been silent for the
-// whole grace period. A node that still answers is used to the end. It reports
-// whether any batch was recalled. Schedule calls it too.
+// whole grace period. A node that still answers is used to the end. It also leaves
+// silent nodes for other copies. It reports whether any batch was recalled. Schedule calls it too.
 func (p *Planner) Expire(now time.Duration) (expired bool) {
-	if !p.mayHaveWithdrawn() {
-		return false
-	}
+	expired = p.leaveSilentNodes(now)
 	for _, node := range p.router.nodes {
 		if node.graceEnd == 0 || node.graceEnd > now {
 			continue

@@ -72,7 +72,9 @@ func (r *rig) sources(maps int, addrs string, lengths ...int64) (all []shuffle.S
 
 func (r *rig) start(config Config, sources ...shuffle.Source) {
 	config.Shuffle, config.Sources, config.Memory = shuffle.ID{App: "app"}, sources, r.memory
-	config.Partitions.End = len(r.lengths[attemptKey{mapIndex: sources[0].Map, attempt: sources[0].Attempt}])
+	if len(sources) > 0 {
+		config.Partitions.End = len(r.lengths[attemptKey{mapIndex: sources[0].Map, attempt: sources[0].Attempt}])
+	}
 	config.OnRetry = func(*Node, error, time.Duration) { r.retries++ }
 	if config.BatchBytes == 0 {
 		config.BatchBytes, config.BatchBlocks = 256<<10, 1024
@@ -86,6 +88,14 @@ func (r *rig) start(config Config, sources ...shuffle.Source) {
 		r.t.Fatal(err)
 	}
 }
+
+// follow starts a read that gets its sources from add.
+func (r *rig) follow(config Config, maps, partitions int) {
+	config.Follow.End, config.Partitions.End = maps, partitions
+	r.start(config)
+}
+
+func (r *rig) add(sources ...shuffle.Source) { r.Add(sources, r.now) }
 
 // schedule returns what is sent, as "ADDR:MAP,MAP" for each batch.
 func (r *rig) schedule() string {

@@ -14,16 +14,18 @@ const gracePeriod = 2 * time.Second
 
 // A router chooses the copy that serves a span, and keeps track of those that fail.
 type router struct {
-	shuffle   shuffle.ID
-	localAddr string
-	spread    bool
-	seed      uint64
-	nodes     []*Node
-	byAddr    map[string]*Node // nil until there is a second node
-	last      *Node            // the latest result of the node method
-	local     *Node
-	losses    []*shuffle.BlockError // not yet taken by the caller
-	tried     map[attemptKey]bool   // attempts that were given up
+	shuffle    shuffle.ID
+	localAddr  string
+	spread     bool
+	seed       uint64
+	nodes      []*Node
+	byAddr     map[string]*Node // the remote nodes after the first few
+	last       *Node            // the latest result of the node method
+	local      *Node
+	firstNodes [few]Node // the memory of the first nodes, and of their list
+	firstList  [few]*Node
+	losses     []*shuffle.BlockError // not yet taken by the caller
+	tried      map[attemptKey]bool   // attempts that were given up
 
 	taken map[int]int64 // the attempt now read, for each map where Config.Sources does not say it
 
@@ -44,22 +46,38 @@ func (r *router) node(addr string) *Node {
 	if r.last != nil && r.last.Addr == addr {
 		return r.last
 	}
-	if r.byAddr == nil && r.last != nil {
-		r.byAddr = map[string]*Node{r.last.Addr: r.last}
-	}
-	r.last = r.byAddr[addr]
+	r.last = r.find(addr)
 	if r.last == nil {
-		r.last = r.add(&Node{Addr: addr})
-		if r.byAddr != nil {
-			r.byAddr[addr] = r.last
-		}
+		r.last = r.add(addr, false)
 	}
 	return r.last
 }
 
-func (r *router) add(n *Node) *Node {
-	n.Index = len(r.nodes)
+func (r *router) find(addr string) *Node {
+	for _, n := range r.nodes[:min(len(r.nodes), few)] {
+		if n.Addr == addr && !n.Local {
+			return n
+		}
+	}
+	return r.byAddr[addr]
+}
+
+func (r *router) add(addr string, local bool) *Node {
+	index := len(r.nodes)
+	if index < few {
+		r.firstNodes[index] = Node{Addr: addr, Local: local, Index: index}
+		r.firstList[index] = &r.firstNodes[index]
+		r.nodes = r.firstList[:index+1]
+		return r.nodes[index]
+	}
+	n := &Node{Addr: addr, Local: local, Index: index}
 	r.nodes = append(r.nodes, n)
+	if r.byAddr == nil {
+		r.byAddr = map[string]*Node{}
+	}
+	if !local {
+		r.byAddr[addr] = n
+	}
 	return n
 }
 
@@ -109,7 +127,7 @@ func (r *router) nodeFor(s *span, i int) *Node {
 		return r.node(addr)
 	}
 	if r.local == nil {
-		r.local = r.add(&Node{Addr: addr, Local: true})
+		r.local = r.add(addr, true)
 	}
 	return r.local
 }
@@ -137,7 +155,7 @@ func (r *router) choose(s *span) (best *Node, bestCopy int) {
 			continue
 		case s.source.withdrawn.has(i):
 			class = withdrawn
-		case node.suspect || s.retry != nil && s.retry.busyAt == node:
+		case node.suspect || node.slow || s.retry != nil && s.retry.busyAt == node:
 			class = troubled
 		case node.Local:
 			class = local

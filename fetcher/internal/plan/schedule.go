@@ -31,6 +31,9 @@ func (p *Planner) Deadline() (at time.Duration, ok bool) {
 	for _, b := range p.delayed {
 		consider(max(b.notBefore, b.Node.retryAt))
 	}
+	if p.silenceCheck != 0 {
+		consider(p.silenceCheck)
+	}
 	if p.mayHaveWithdrawn() {
 		for _, node := range p.router.nodes {
 			if node.graceEnd != 0 {
@@ -195,11 +198,12 @@ func (p *Planner) dispatch(b *Batch, now time.Duration) {
 		b.stage = delayed
 		p.delayed = append(p.delayed, b)
 	} else {
-		p.send(b)
+		p.send(b, now)
 	}
 }
 
-func (p *Planner) send(b *Batch) {
+func (p *Planner) send(b *Batch, now time.Duration) {
+	p.watchForSilence(b, now)
 	b.stage, b.round = sent, b.Node.round
 	p.toSend = append(p.toSend, b)
 }
@@ -209,7 +213,7 @@ func (p *Planner) sendDelayed(now time.Duration) {
 		if max(b.notBefore, b.Node.retryAt) > now {
 			return false
 		}
-		p.send(b)
+		p.send(b, now)
 		return true
 	})
 }

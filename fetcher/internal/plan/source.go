@@ -117,7 +117,8 @@ func validateSource(id shuffle.ID, partitions shuffle.Range, s *shuffle.Source) 
 // each, in a random order. Reducers that start together then do not all begin at
 // the same node.
 func interleave(sources []*source, batchBytes int64, seed uint64) {
-	if !slices.ContainsFunc(sources, func(s *source) bool { return s.preferredAddr() != sources[0].preferredAddr() }) {
+	oneAddress := !slices.ContainsFunc(sources, func(s *source) bool { return s.preferredAddr() != sources[0].preferredAddr() })
+	if oneAddress || fitIn(sources, batchBytes) { // So little is asked for all at once, in any order.
 		return
 	}
 	var groups [][]*source
@@ -141,6 +142,13 @@ func interleave(sources []*source, batchBytes int64, seed uint64) {
 		}
 		groups = slices.DeleteFunc(groups, func(g []*source) bool { return len(g) == 0 })
 	}
+}
+
+func fitIn(sources []*source, bytes int64) bool {
+	for i := 0; i < len(sources) && bytes >= 0; i++ {
+		bytes -= sources[i].hintedBytes()
+	}
+	return bytes >= 0
 }
 
 func (s *source) hintedBytes() (total int64) {

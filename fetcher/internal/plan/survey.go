@@ -37,7 +37,7 @@ func (p *Planner) probe(node *Node) {
 		if b == nil || b.Blocks == p.config.BatchBlocks {
 			b = newBatch(node, false)
 			p.survey.probes = append(p.survey.probes, b)
-			p.send(b)
+			p.toSend = append(p.toSend, b)
 			b.stage = probing
 		}
 		s := p.work.whole(source)
