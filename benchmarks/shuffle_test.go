@@ -8,19 +8,20 @@ import (
 )
 
 // BenchmarkShuffle runs whole shuffles on four nodes, with writers that are given
-// the partitions in order. The peers module has the same benchmark for gRPC.
-func BenchmarkShuffle(b *testing.B) { benchmarkShuffle(b, sluice.WriteOptions{InOrder: true}) }
+// InOrder and Info. The peers module has the same benchmark for gRPC.
+func BenchmarkShuffle(b *testing.B) { benchmarkShuffle(b, true) }
 
-// BenchmarkDefaultWriter is BenchmarkShuffle with writers that take any order.
-func BenchmarkDefaultWriter(b *testing.B) { benchmarkShuffle(b, sluice.WriteOptions{}) }
+// BenchmarkDefaultWriter is BenchmarkShuffle with writers that are given no option.
+func BenchmarkDefaultWriter(b *testing.B) { benchmarkShuffle(b, false) }
 
-func benchmarkShuffle(b *testing.B, options sluice.WriteOptions) {
+func benchmarkShuffle(b *testing.B, tuned bool) {
 	whole.Benchmark(b, func(b *testing.B, dir string) (whole.Cluster, error) {
 		cluster, err := whole.StartSluice(b.Context(), whole.Nodes, dir, sluice.Options{})
 		if err != nil {
 			return nil, err
 		}
-		cluster.WriteOptions = options
+		cluster.WriteOptions.InOrder = tuned
+		cluster.ShareInfo = tuned
 		return cluster, nil
 	})
 }

@@ -32,11 +32,14 @@ func checkout(ctx context.Context) (string, error) {
 	return strings.TrimSpace(string(dir)), nil
 }
 
-// buildSluice puts the sluice command in the lab. For -profile, it is built with
-// one more file, which the checkout never sees.
-func (l *lab) buildSluice(ctx context.Context) error {
+// buildSluice puts the sluice command in the lab under a name, unless it is there.
+// For -profile, it is built with one more file, which the checkout never sees.
+func (l *lab) buildSluice(ctx context.Context, program string, flags ...string) error {
+	if _, err := os.Stat(l.path(program)); err == nil {
+		return nil
+	}
 	if l.sluice != "" {
-		return copyProgram(l.sluice, l.path("sluice"))
+		return copyProgram(l.sluice, l.path(program))
 	}
 	dir, err := checkout(ctx)
 	if err != nil {
@@ -53,11 +56,9 @@ func (l *lab) buildSluice(ctx context.Context) error {
 		}
 		args = append(args, "-overlay", l.path("overlay.json"))
 	}
-	for _, more := range [][]string{{"-o", l.path("sluice")}, {"-o", l.path(namedLoopsProgram), namedLoopsFlag}} {
-		build := exec.CommandContext(ctx, "go", slices.Concat(args, more, []string{"./tools/sluice"})...)
-		if output, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("build sluice: %w\n%s", err, output)
-		}
+	build := exec.CommandContext(ctx, "go", slices.Concat(args, flags, []string{"-o", l.path(program), "./tools/sluice"})...)
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("build sluice: %w\n%s", err, output)
 	}
 	return nil
 }

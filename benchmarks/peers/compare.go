@@ -101,11 +101,7 @@ func (l *lab) runCase(ctx context.Context, r *row, w workload, c *report.Case) (
 		if err := l.useDisk(r.disk); err != nil {
 			return err
 		}
-		enter := l.enter
-		if r.job {
-			enter = l.submit
-		}
-		e, err := enter(ctx, r, w, p)
+		e, err := r.enter(l, ctx, r, w, p)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}

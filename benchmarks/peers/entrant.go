@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,7 +92,10 @@ func (l *lab) enter(ctx context.Context, r *row, w workload, p peer) (_ contesta
 	// A control must do the same work as its peer, so the two share a setting.
 	key := tuning{strings.TrimSuffix(p.name, controlSuffix), w.shape, r.cold, r.link, e.target.checksums}
 	if best, known := l.tuned[key]; !known || !slices.Contains(settings, best) {
-		best, err := e.tune(ctx, settings)
+		best, err := fastest(l, settings, briefTries, func(s setting) (float64, error) {
+			sample, err := e.measure(ctx, s, l.duration/5)
+			return sample[report.Rate], err
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -124,27 +126,6 @@ func (e *entrant) warmUp(ctx context.Context) (err error) {
 		}
 	}
 	return nil
-}
-
-// tune tries every setting briefly, and then the best two again. One brief turn
-// says more of the machine than of the setting, so each stage has several.
-func (e *entrant) tune(ctx context.Context, settings []setting) (setting, error) {
-	if len(settings) == 1 || !e.lab.tune {
-		return settings[0], nil
-	}
-	scores := map[setting]float64{}
-	for len(settings) > 1 {
-		for _, s := range slices.Repeat(settings, 4) {
-			sample, err := e.measure(ctx, s, e.lab.duration/5)
-			if err != nil {
-				return setting{}, err
-			}
-			scores[s] += sample[report.Rate]
-		}
-		slices.SortStableFunc(settings, func(a, b setting) int { return cmp.Compare(scores[b], scores[a]) })
-		settings = settings[:min(len(settings)-1, 2)]
-	}
-	return settings[0], nil
 }
 
 // with gives use a new session, and a limit on its time.

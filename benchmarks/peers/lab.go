@@ -80,7 +80,7 @@ func (l *lab) furnish(ctx context.Context) (err error) {
 	}
 	l.trust = &tls.Config{RootCAs: identity.Pool, MinVersion: tls.VersionTLS13}
 	// The servers' user may not be able to reach the programs where they are.
-	return errors.Join(copyProgram("/proc/self/exe", l.path("peers")), l.buildSluice(ctx),
+	return errors.Join(copyProgram("/proc/self/exe", l.path("peers")), l.buildSluice(ctx, "sluice"),
 		os.WriteFile(l.path("secret"), []byte(l.secret), 0o600), l.handOver(l.root))
 }
 

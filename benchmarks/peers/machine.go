@@ -53,5 +53,26 @@ func (l *lab) describeRun(ctx context.Context) report.Run {
 		runtime.NumCPU(), find(`model name\s*: (.*)`, cpus), runtime.GOARCH, float64(memory.Totalram)*float64(memory.Unit)/(1<<30),
 		find(`^([\d.]+)`, name.Release[:]), cmp.Or(filesystems[uint32(disk.Type)], "an unknown file system"),
 		find(`(\S+)`, congestion))
-	return report.Run{Command: l.command, Machine: machine, Software: strings.Join(software, ", "), Date: time.Now().Format(time.DateOnly)}
+	return report.Run{
+		Command: l.command, Machine: machine, Software: strings.Join(software, ", "),
+		Date: time.Now().Format(time.DateOnly), Commit: l.commit(ctx),
+	}
+}
+
+// commit names the source that is measured, or returns "" if that is not known.
+func (l *lab) commit(ctx context.Context) string {
+	dir, err := checkout(ctx)
+	if err != nil || l.sluice != "" {
+		return ""
+	}
+	head, headErr := exec.CommandContext(ctx, "git", "-C", dir, "rev-parse", "--short", "HEAD").Output()
+	changes, changesErr := exec.CommandContext(ctx, "git", "-C", dir, "status", "--porcelain", "--", "*.go", "*go.mod").Output()
+	if headErr != nil || changesErr != nil {
+		return ""
+	}
+	name := strings.TrimSpace(string(head))
+	if len(changes) > 0 {
+		name += " (modified)"
+	}
+	return name
 }

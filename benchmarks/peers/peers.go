@@ -64,8 +64,21 @@ func peers() []peer {
 // slows that probe is the machine's doing.
 const controlSuffix = "-control"
 
+// allPeers adds those that fetch no set, and that only their rows know how to run.
+func allPeers() []peer {
+	return append(peers(),
+		peer{name: defaultsPeer, label: "Sluice, default writers"},
+		peer{name: echoPeer, label: "a bare TCP round trip"},
+		peer{name: splicePeer, label: "splice loop"},
+		peer{name: "remote-1", label: "one remote copy"},
+		peer{name: "remote-2", label: "two remote copies"},
+		peer{name: "local-1", label: "the writer's own copy"},
+		peer{name: "local-2", label: "the writer's own copy and a remote one"},
+	)
+}
+
 func peerNamed(name string) peer {
-	all := peers()
+	all := allPeers()
 	return all[slices.IndexFunc(all, func(p peer) bool { return p.name == name })]
 }
 
@@ -77,13 +90,15 @@ type setting struct {
 	apart       bool // each connection has a fetcher of its own
 }
 
-func (s setting) String() string {
-	count := func(n int, noun string) string {
-		if n == 1 {
-			return "1 " + noun
-		}
-		return fmt.Sprintf("%d %ss", n, noun)
+// count returns a number with its noun.
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
 	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func (s setting) String() string {
 	words := []string{count(s.reducers, "reducer")}
 	if s.connections > 0 {
 		words = append(words, count(s.connections, "connection"))

@@ -19,6 +19,8 @@ import (
 const (
 	linkRole  = "link"
 	probeRole = "probe"
+
+	uploadSuffix = "-uploads" // after the name of a peer, for its server of uploads
 )
 
 const roleVariable = "PEERS_ROLE"
@@ -52,6 +54,12 @@ func play(role string, args []string) error {
 		return rival.ServeHTTP(ln, args[0])
 	case bareServer:
 		return bare.Serve(ln, args[0])
+	case splicePeer + uploadSuffix:
+		return rival.ServeSplice(ln, args[0])
+	case httpServer + uploadSuffix:
+		return rival.ServeHTTPUploads(ln, args[0])
+	case grpcServer + uploadSuffix:
+		return rival.ServeGRPCUploads(ln, args[0])
 	case linkRole:
 		rate, err := strconv.ParseFloat(args[1], 64)
 		if err != nil {

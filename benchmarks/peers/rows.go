@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"slices"
 
 	"github.com/sluice-shuffle/sluice/benchmarks/internal/dataset"
@@ -26,6 +27,8 @@ type row struct {
 	peers []string
 	cases []workload
 	disk  *disk.Model // nil for the machine's own
+	// enter readies a peer for a case. If it is nil, the peer fetches the case's set.
+	enter func(*lab, context.Context, *row, workload, peer) (contestant, error)
 
 	maxRounds   int  // 0 for no limit
 	descriptors int  // the servers' limit, or 0 for the system's
@@ -47,6 +50,9 @@ type workload struct {
 	maxRounds int       // in place of the row's
 	small     smallLoad // if the row has a small app
 	random    bool      // partitions are taken in random order
+	count     int       // of the shuffles or uploads in a turn
+	delayed   bool      // every connection goes through a link
+	lockstep  bool      // a map commits only when every reducer has the block before
 }
 
 func sized(sizes ...int64) (cases []workload) {
@@ -88,11 +94,16 @@ func rows() []row {
 	all := []row{
 		sparkRow(), clientRow(), goRow(), ceilingRow(), ownerRow(), coldRow(), outputsRow(), connectionsRow(), encryptionRow(), linkRow(), jobRow(),
 		gp3Row(), hotBesideColdRow(), smallAppRow(), hardDiskRow(),
+		shortShuffleRow(), manyShufflesRow(), largeShuffleRow(), followLatencyRow(), followMessagesRow(),
+		uploadSpeedRow(), copiesRow(), uploadMemoryRow(),
 	}
 	for i := range all {
 		r := &all[i]
 		for _, c := range r.cases {
 			r.Cases = append(r.Cases, c.name)
+		}
+		if r.enter == nil {
+			r.enter = (*lab).enter
 		}
 		if r.Columns == nil {
 			r.Columns = usualColumns
@@ -117,7 +128,7 @@ func names() (rowNames, caseNames, peerNames []string) {
 			}
 		}
 	}
-	for _, p := range peers() {
+	for _, p := range allPeers() {
 		peerNames = append(peerNames, p.name)
 	}
 	return rowNames, caseNames, peerNames
@@ -252,6 +263,7 @@ func jobRow() (r row) {
 		"result is checked. An executor reads its own half of the blocks from disk, and the rest through the service. Fetch\n" +
 		"wait is summed over the tasks. Each application runs the job twice before it is timed."
 	r.peers, r.job, r.maxRounds = []string{"sluice-spark", "spark-nio"}, true, 3
+	r.enter = (*lab).submit
 	r.cases = []workload{{name: "300x300", shape: dataset.Shape{Maps: 300, Partitions: 300}}}
 	r.Columns = []report.Metric{report.Seconds, report.FetchWait, report.Blocks, report.ServerCPU, report.Memory}
 	for _, m := range []report.Metric{report.Seconds, report.FetchWait, report.ServerCPU} {

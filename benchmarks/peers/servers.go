@@ -69,6 +69,11 @@ func (l *lab) server(ctx context.Context, spec serverSpec) (s *server, err error
 	if s := l.servers[spec]; s != nil {
 		return s, nil
 	}
+	if spec.namedLoops {
+		if err := l.buildSluice(ctx, namedLoopsProgram, namedLoopsFlag); err != nil {
+			return nil, err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	s = &server{warm: map[clientKind]bool{}}
@@ -153,11 +158,25 @@ func (l *lab) target(s *server, spec serverSpec) target {
 // linkTo returns the address of a link to the server.
 func (l *lab) linkTo(ctx context.Context, s *server) (addr string, err error) {
 	if s.link == nil {
-		if s.link, err = l.start(linkRole, l.role(linkRole, s.addr, fmt.Sprint(l.linkBytesPerSecond()))); err == nil {
-			s.linkAddr, err = awaitAddr(ctx, s.link)
-		}
+		s.link, s.linkAddr, err = l.startLink(ctx, s.addr)
 	}
 	return s.linkAddr, err
+}
+
+func (l *lab) startLink(ctx context.Context, target string) (link *proc.Process, addr string, err error) {
+	return l.startListener(ctx, linkRole, l.role(linkRole, target, fmt.Sprint(l.linkBytesPerSecond())))
+}
+
+// startListener starts a program, and waits until it prints its address.
+func (l *lab) startListener(ctx context.Context, name string, cmd *exec.Cmd) (p *proc.Process, addr string, err error) {
+	if p, err = l.start(name, cmd); err != nil {
+		return nil, "", err
+	}
+	if addr, err = awaitAddr(ctx, p); err != nil {
+		p.Stop()
+		return nil, "", err
+	}
+	return p, addr, nil
 }
 
 func (o *options) linkBytesPerSecond() float64 { return o.linkMbit * 1e6 / 8 }

@@ -16,6 +16,9 @@ import (
 type Sluice struct {
 	Nodes        []*sluice.Node // the first hosts the tracker
 	WriteOptions sluice.WriteOptions
+	// ShareInfo has Register put the shuffle's Info in WriteOptions, as a driver would
+	// send it with each task. Only the last shuffle to be registered can then be written.
+	ShareInfo bool
 }
 
 // StartSluice starts count nodes with the same options. Each gets a directory under
@@ -51,7 +54,12 @@ func ID(number int) sluice.ID { return sluice.ID{App: dataset.App, Shuffle: numb
 
 // Register implements Cluster.
 func (s *Sluice) Register(ctx context.Context, number int, shape dataset.Shape) error {
-	return s.Nodes[0].Register(ctx, ID(number), shape.Maps, shape.Partitions)
+	if err := s.Nodes[0].Register(ctx, ID(number), shape.Maps, shape.Partitions); err != nil || !s.ShareInfo {
+		return err
+	}
+	info, err := s.Nodes[0].Tracker().Describe(ctx, ID(number))
+	s.WriteOptions.Info = &info
+	return err
 }
 
 // Write implements Cluster.

@@ -65,8 +65,11 @@ func (m Metric) prefers(a, b *Series) bool {
 	return more == (m == Rate || m == Megabytes || m == LinkShare || m == DiskShare || m == ReadSize)
 }
 
+// ratios are the metrics that have no unit.
+var ratios = []Metric{Slowdown, SmallSlowdown, HeapGrowth, GoroutineGrowth, DescriptorGrowth}
+
 func (o outcome) unit() string {
-	if o.theirs != nil || o.Metric == Slowdown || o.Metric == SmallSlowdown {
+	if o.theirs != nil || slices.Contains(ratios, o.Metric) {
 		return "×"
 	}
 	return ""

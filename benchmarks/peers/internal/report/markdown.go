@@ -34,7 +34,7 @@ func Splice(page, text string) (string, error) {
 // Markdown returns a heading, targets and figures for each section that has results.
 func (r *Results) Markdown(sections []Section) string {
 	var b strings.Builder
-	var hosts []string
+	var hosts grouping
 	for _, s := range sections {
 		cases := r.of(s)
 		if len(cases) == 0 {
@@ -44,17 +44,50 @@ func (r *Results) Markdown(sections []Section) string {
 		writeGoals(&b, r.outcomes(s))
 		writeFigures(&b, s, cases)
 		var notes []string
+		var runs grouping
 		for _, c := range cases {
 			for _, skipped := range c.Skipped {
 				notes = appendNew(notes, "Skipped "+skipped+".")
 			}
-			notes = appendNew(notes, fmt.Sprintf("Taken on %s with `%s`.", c.Run.Date, c.Run.Command))
-			hosts = appendNew(hosts, fmt.Sprintf("- %s. %s.", c.Run.Machine, c.Run.Software))
+			runs.add(c.Run.note(), c.Name)
+			hosts.add(fmt.Sprintf("- %s. %s.", c.Run.Machine, c.Run.Software), s.Row)
 		}
-		fmt.Fprintf(&b, "%s\n\n", strings.Join(notes, "\n"))
+		fmt.Fprintf(&b, "%s\n\n", strings.Join(append(notes, runs.lines("Cases")...), "\n"))
 	}
-	fmt.Fprintf(&b, "### Machine\n\n%s\n\n", strings.Join(hosts, "\n"))
+	fmt.Fprintf(&b, "### Machine\n\n%s\n\n", strings.Join(hosts.lines("Rows"), "\n"))
 	return b.String()
+}
+
+func (r Run) note() string {
+	if r.Commit == "" {
+		return fmt.Sprintf("Taken on %s with `%s`.", r.Date, r.Command)
+	}
+	return fmt.Sprintf("Taken on %s at commit %s with `%s`.", r.Date, r.Commit, r.Command)
+}
+
+// A grouping holds sentences, each with the names of what it is true of.
+type grouping struct {
+	sentences []string
+	names     map[string][]string
+}
+
+func (g *grouping) add(sentence, name string) {
+	if g.names == nil {
+		g.names = map[string][]string{}
+	}
+	g.sentences = appendNew(g.sentences, sentence)
+	g.names[sentence] = appendNew(g.names[sentence], name)
+}
+
+// lines returns the sentences. If there are several, each is followed by its names.
+func (g *grouping) lines(label string) []string {
+	lines := slices.Clone(g.sentences)
+	if len(lines) > 1 {
+		for i, sentence := range lines {
+			lines[i] = fmt.Sprintf("%s %s: %s.", sentence, label, strings.Join(g.names[sentence], ", "))
+		}
+	}
+	return lines
 }
 
 func appendNew(list []string, s string) []string {

@@ -48,6 +48,22 @@ func TestAFigureThatIsMissingMeetsNoGoal(t *testing.T) {
 	}
 }
 
+func TestResultsOfSeveralRunsSayWhichIsWhose(t *testing.T) {
+	old := Run{Command: "all", Machine: "small", Software: "Go 1", Date: "Monday"}
+	recent := Run{Command: "some", Machine: "large", Software: "Go 2", Date: "Friday", Commit: "abc"}
+	r := Results{[]Case{{Row: "x", Name: "a", Run: old}, {Row: "x", Name: "b", Run: old}, {Row: "y", Name: "a", Run: old}}}
+	r.Put(Case{Row: "x", Name: "b", Run: recent})
+	text := r.Markdown([]Section{{Row: "x", Cases: []string{"a", "b"}}, {Row: "y", Cases: []string{"a"}}})
+	for _, want := range []string{
+		"Taken on Monday with `all`. Cases: a.\nTaken on Friday at commit abc with `some`. Cases: b.\n",
+		"Taken on Monday with `all`.\n", "- small. Go 1. Rows: x, y.\n- large. Go 2. Rows: x.\n",
+	} {
+		if !strings.Contains(text, want) {
+			t.Errorf("want %q in:\n%s", want, text)
+		}
+	}
+}
+
 func TestChartIsXMLWithBarsToScale(t *testing.T) {
 	r := Results{[]Case{{Name: "case", Series: []Series{series("us", Rate, 4e6), series("<them>", Rate, 1e6)}}}}
 	svg := r.Chart([]Section{{Chart: true, Goals: []Goal{{Case: "case", Peer: "us", Metric: Rate, Against: []string{"<them>"}}}}})

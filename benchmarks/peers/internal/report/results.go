@@ -38,6 +38,32 @@ const (
 	SmallBeside   Metric = "small read ms, meanwhile"
 	SmallWorst    Metric = "slowest small read ms"
 	SmallSlowdown Metric = "small read, meanwhile ÷ alone"
+
+	ShuffleTime Metric = "ms/shuffle"
+	ShuffleCPU  Metric = "CPU ms/shuffle"
+	WriteTime   Metric = "write ms"
+	ReadTime    Metric = "read ms"
+	RemoveTime  Metric = "remove ms"
+
+	HeapStart        Metric = "live MB, start"
+	HeapHalfway      Metric = "live MB, halfway"
+	HeapEnd          Metric = "live MB, end"
+	HeapGrowth       Metric = "live MB, end ÷ start"
+	GoroutinesStart  Metric = "goroutines, start"
+	GoroutinesEnd    Metric = "goroutines, end"
+	GoroutineGrowth  Metric = "goroutines, end ÷ start"
+	DescriptorsStart Metric = "descriptors, start"
+	DescriptorsEnd   Metric = "descriptors, end"
+	DescriptorGrowth Metric = "descriptors, end ÷ start"
+
+	Latency     Metric = "median µs"
+	Messages    Metric = "tracker messages of the reducers"
+	MessageRate Metric = "messages for each commit and reducer"
+
+	UploadServerCPU Metric = "server ms/upload"
+	UploadClientCPU Metric = "client ms/upload"
+	OutputCPU       Metric = "CPU ms/output"
+	UploadsAtOnce   Metric = "uploads half sent at once"
 )
 
 // A Sample is what one peer did in one round. It lacks what could not be measured.
@@ -82,7 +108,10 @@ func (c *Case) series(peer string) *Series {
 }
 
 // A Run says how, where and when figures were taken.
-type Run struct{ Command, Machine, Software, Date string }
+type Run struct {
+	Command, Machine, Software, Date string
+	Commit                           string `json:",omitempty"` // of Sluice, if known
+}
 
 // Results are cases, perhaps of several runs.
 type Results struct{ Cases []Case }

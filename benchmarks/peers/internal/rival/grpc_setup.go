@@ -85,4 +85,3 @@ func (p *pool) Get(n int) *[]byte {
 }
 
 func (p *pool) Put(b *[]byte) { p[bits.Len(uint(cap(*b)))-1].Put(b) }
-
