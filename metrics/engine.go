@@ -7,7 +7,8 @@ import (
 )
 
 // NewEngineCollector collects the sluice_engine_* metrics: what a server sends,
-// how, how fast and for which apps, and its connections, cache and disk queues.
+// how, how fast and for which apps, and its uploads, connections, cache and
+// disk queues.
 func NewEngineCollector(e *engine.Engine, options Options) prometheus.Collector {
 	return newEngineCollector(e.Stats, options)
 }
@@ -27,6 +28,7 @@ func newEngineCollector(stats func() engine.Stats, options Options) *engineColle
 	declareConnections(c)
 	declareCache(c)
 	declareDiskQueues(c)
+	declareUploads(c)
 	c.family("errors_total", "Failures, by kind.", []string{"kind"},
 		func(s engineSnapshot, emit emit) { emitErrors(s.Errors, emit) })
 	return c
@@ -80,7 +82,21 @@ func declareConnections(c *engineCollector) {
 	})
 	c.single("accepted_connections_total", "Connections accepted.", func(s engineSnapshot) int64 { return s.Accepted })
 	c.single("refused_connections_total", "Connections refused for being over the limit.", func(s engineSnapshot) int64 { return s.Refused })
+	c.single("transfers", "Fetch requests that are not yet answered in full.", func(s engineSnapshot) int64 { return s.Transfers })
 	c.single("queued_bytes", "Memory held by requests and answers that wait.", func(s engineSnapshot) int64 { return s.QueuedBytes })
+}
+
+func declareUploads(c *engineCollector) {
+	c.single("active_uploads", "Uploads being received.", func(s engineSnapshot) int64 { return s.Uploads.Active })
+	c.single("upload_index_bytes", "Memory held by the indexes of those uploads.", func(s engineSnapshot) int64 { return s.Uploads.IndexBytes })
+	c.family("uploads_total", "Uploads that have ended, as done or failed.", []string{"result"}, func(s engineSnapshot, emit emit) {
+		emit(float64(s.Uploads.Done), "done")
+		emit(float64(s.Uploads.Failed), "failed")
+	})
+	c.family("received_bytes_total", "Bytes of uploads written, by the way they reached the file.", []string{"path"}, func(s engineSnapshot, emit emit) {
+		emit(float64(s.Uploads.SplicedBytes), "splice")
+		emit(float64(s.Uploads.CopiedBytes), "copy")
+	})
 }
 
 func declareCache(c *engineCollector) {

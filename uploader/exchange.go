@@ -37,7 +37,7 @@ func (e *exchange) run() error {
 	go func() {
 		err := e.write(wanted)
 		if isSourceError(err) {
-			_ = e.conn.Close()
+			abort(e.conn)
 		}
 		written <- err
 	}()
@@ -45,7 +45,7 @@ func (e *exchange) run() error {
 	err := e.readAnswers(wanted)
 	close(wanted)
 	if err != nil {
-		_ = e.conn.Close()
+		abort(e.conn)
 	}
 	_ = e.conn.SetWriteDeadline(time.Now().Add(e.timeout))
 	writeErr := <-written
@@ -61,6 +61,15 @@ func (e *exchange) run() error {
 		return mux.Broken(e.addr, writeErr)
 	}
 	return nil
+}
+
+// abort closes a connection and drops what it has not sent. The server then hears of it
+// at once, even if it is not reading.
+func abort(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
 }
 
 func isSourceError(err error) bool {

@@ -5,16 +5,22 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/internal/disk"
+	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/uploader"
@@ -82,6 +88,7 @@ type rig struct {
 	portable bool
 	dir      string
 	store    *blockstore.Store
+	listener net.Listener // nil for a loopback port
 	engine   *engine.Engine
 	addr     string
 	client   *uploader.Uploader
@@ -119,7 +126,10 @@ func (r *rig) start(options engine.Options) {
 		options.Uploads = r.store
 	}
 	options.Resolver, options.Portable = r.store, r.portable
-	e, err := engine.Start(testenv.Listen(r), options)
+	if r.listener == nil {
+		r.listener = testenv.Listen(r)
+	}
+	e, err := engine.Start(r.listener, options)
 	must(r, err)
 	r.Cleanup(func() { must(r, e.Close()) })
 	r.engine, r.addr = e, e.Addr().String()
@@ -179,4 +189,97 @@ func (r *rig) expectNothingLeft() {
 		}
 		return err
 	}))
+}
+
+// sent returns how many bytes of bodies the uploader has sent.
+func (r *rig) sent() int64 {
+	stats := r.client.Stats()
+	return stats.SendfileBytes + stats.CopiedBytes
+}
+
+// startBehindProxy is start, with uploads going through a proxy.
+func (r *rig) startBehindProxy(options engine.Options, hooks faultproxy.Hooks) *faultproxy.Proxy {
+	r.start(options)
+	proxy := faultproxy.New(r, r.addr, hooks)
+	r.addr = proxy.Addr()
+	return proxy
+}
+
+// holdDisk occupies one worker of the store's disk until release is called.
+func (r *rig) holdDisk() (release func()) {
+	held, release := context.WithCancel(r.ctx)
+	started := make(chan struct{})
+	_, err := r.diskQueue().Submit(func() {
+		close(started)
+		<-held.Done()
+	}, time.Hour)
+	must(r, err)
+	<-started
+	r.Cleanup(release)
+	return release
+}
+
+// diskQueue returns a queue of another app on the store's disk.
+func (r *rig) diskQueue() *disk.Queue {
+	return disk.Shared(r.engine.DiskScheduler()).Queue(r.store.Disk(demo.Output(0, 0)), "other", new(sync.WaitGroup))
+}
+
+// A pausingDialer makes connections that stop writing after so many bytes, until resume.
+type pausingDialer struct {
+	after   int
+	paused  atomic.Int64 // connections
+	resumed context.Context
+	resume  context.CancelFunc
+}
+
+// pauseAfter gives the rig an uploader whose connections pause.
+func (r *rig) pauseAfter(bytes int) *pausingDialer {
+	d := &pausingDialer{after: bytes}
+	d.resumed, d.resume = context.WithCancel(r.ctx)
+	r.client = r.newClient(uploader.Options{Dial: d.dial, Timeout: time.Hour})
+	r.Cleanup(d.resume)
+	return d
+}
+
+func (d *pausingDialer) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &pausingConn{Conn: conn, dialer: d, left: d.after}
+	c.goOn, c.closing = context.WithCancel(d.resumed)
+	return c, nil
+}
+
+func (d *pausingDialer) await(tb testing.TB, n int) {
+	testenv.Until(tb, "the senders have paused", func() bool { return d.paused.Load() == int64(n) })
+}
+
+type pausingConn struct {
+	net.Conn
+	dialer  *pausingDialer
+	left    int // negative after the pause
+	goOn    context.Context
+	closing context.CancelFunc
+}
+
+func (c *pausingConn) Write(p []byte) (int, error) {
+	left := c.left
+	c.left -= len(p)
+	if left < 0 || c.left >= 0 {
+		return c.Conn.Write(p)
+	}
+	n, err := c.Conn.Write(p[:left])
+	if err != nil {
+		return n, err
+	}
+	c.dialer.paused.Add(1)
+	<-c.goOn.Done()
+	more, err := c.Conn.Write(p[n:])
+	return n + more, err
+}
+
+func (c *pausingConn) Close() error {
+	defer c.closing()
+	return c.Conn.Close()
 }

@@ -156,7 +156,7 @@ func (u *Uploader) send(ctx context.Context, addr string, o *output) error {
 // the connection broke before the server had said anything.
 func (u *Uploader) sendOn(ctx context.Context, conn net.Conn, addr string, o *output) (stale bool, _ error) {
 	e := &exchange{output: o, conn: conn, addr: addr, timeout: u.config.Timeout, totals: &u.totals}
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	stop := context.AfterFunc(ctx, func() { abort(conn) })
 	err := e.run()
 	if stop() && err == nil {
 		u.idle.put(addr, conn)

@@ -1,13 +1,18 @@
 package uploader_test
 
 import (
+	"context"
+	"crypto/tls"
 	"runtime"
 	"slices"
 	"testing"
 
 	"github.com/sluice-shuffle/sluice/engine"
+	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/uploader"
 )
 
 func TestOutputsOfEveryShapeArriveExactlyOnOneConnection(t *testing.T) {
@@ -66,4 +71,140 @@ func TestCountersTellZeroCopyFromCopy(t *testing.T) {
 			r.Errorf("the writes did not go through the queue of the store's disk: %+v", disks)
 		}
 	})
+}
+
+func TestARepeatSendsNoBody(t *testing.T) {
+	onBothDrivers(t, func(r *rig) {
+		r.start(engine.Options{})
+		s := newSource(r, 2*piece, 100)
+		var racing []<-chan error
+		for range 8 {
+			racing = append(racing, r.uploadLater(0, s))
+		}
+		for _, result := range racing {
+			must(r, <-result)
+		}
+		before := r.sent()
+		must(r, r.upload(0, s))
+
+		other := newSource(r, 5)
+		other.index.Content++
+		r.expectKind(r.upload(0, other), shuffle.ErrExists)
+		if r.sent() != before {
+			r.Errorf("%d more bytes were sent", r.sent()-before)
+		}
+		r.expectStored(0, s)
+	})
+}
+
+func TestARefusalComesBeforeTheBody(t *testing.T) {
+	secret, err := shuffle.ParseKey("secret")
+	must(t, err)
+	otherKey, err := secret.ForApp("other")
+	must(t, err)
+	refuse := func(err error) engine.Options {
+		return engine.Options{Uploads: importFunc(func(context.Context, shuffle.OutputID, *shuffle.Index, fillFunc) error { return err })}
+	}
+	for name, c := range map[string]struct {
+		server engine.Options
+		key    shuffle.Key
+		want   shuffle.Kind
+	}{
+		"another app's key":    {engine.Options{Key: secret}, otherKey, shuffle.ErrUnauthorized},
+		"another app's server": {engine.Options{Key: otherKey}, secret, shuffle.ErrUnauthorized},
+		"no key":               {server: engine.Options{Key: secret}, want: shuffle.ErrUnauthorized},
+		"index too large":      {server: engine.Options{MaxUploadIndexBytes: 100_000}, want: shuffle.ErrLimit},
+		"quota":                {server: refuse(shuffle.ErrLimit.Errorf("quota")), want: shuffle.ErrLimit},
+		"floor":                {server: refuse(shuffle.ErrNoSpace.Errorf("floor")), want: shuffle.ErrNoSpace},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBothDrivers(t, func(r *rig) {
+				r.start(c.server)
+				r.client = r.newClient(uploader.Options{Key: c.key})
+				r.expectKind(r.upload(0, newSource(r, slices.Repeat([]int64{3}, 30000)...)), c.want)
+				if r.sent() != 0 {
+					r.Errorf("%d bytes were sent", r.sent())
+				}
+				r.expectNothingLeft()
+			})
+		})
+	}
+}
+
+func TestAServerTakesNoUploadsUnlessAsked(t *testing.T) {
+	r := newRig(t, false)
+	e, err := engine.Start(testenv.Listen(t), engine.Options{Resolver: r.store})
+	must(t, err)
+	defer e.Close()
+	r.engine, r.addr = e, e.Addr().String()
+	r.expectKind(r.upload(0, newSource(r, 100)), shuffle.ErrUnsupported)
+	r.expectNothingLeft()
+	if got := r.stats(); got.Failed != 1 {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestTLSAndAnAppsKey(t *testing.T) {
+	r, identity := newRig(t, false), sparktest.NewIdentity(t)
+	secret, err := shuffle.ParseKey("secret")
+	must(t, err)
+	key, err := secret.ForApp(demo.App)
+	must(t, err)
+	r.start(engine.Options{Key: secret, TLS: &tls.Config{Certificates: []tls.Certificate{identity.Certificate}}})
+	r.client = r.newClient(uploader.Options{Key: key, TLS: &tls.Config{RootCAs: identity.Pool}})
+	s := newSource(r, 2*piece+1, 0, 9)
+	for m := range 2 {
+		must(t, r.upload(m, s))
+		r.expectStored(m, s)
+	}
+	if got := r.stats(); got.CopiedBytes != 2*s.size || r.client.Stats().CopiedBytes != 2*s.size {
+		t.Errorf("%+v, %+v", got, r.client.Stats())
+	}
+}
+
+func TestBadArgumentsAreRefusedWithoutDialling(t *testing.T) {
+	r := newRig(t, false)
+	r.start(engine.Options{})
+	for _, spoil := range []func(*source){
+		func(s *source) { s.file = nil },
+		func(s *source) { s.index = nil },
+		func(s *source) { s.index.Blocks = nil },
+		func(s *source) { s.index.Content = 0 },
+		func(s *source) { s.index.Checksums = nil },
+	} {
+		s := *newSource(r, 10)
+		spoil(&s)
+		r.expectKind(r.upload(0, &s), shuffle.ErrInvalid)
+	}
+	r.expectKind(r.upload(-1, newSource(r, 10)), shuffle.ErrInvalid)
+	if n := r.engine.Stats().Accepted; n != 0 {
+		t.Errorf("%d connections", n)
+	}
+	_, err := uploader.New(uploader.Options{Timeout: -1})
+	r.expectKind(err, shuffle.ErrInvalid)
+}
+
+func TestAConnectionThatTheServerClosedIsReplaced(t *testing.T) {
+	onBothDrivers(t, func(r *rig) {
+		proxy, s := r.startBehindProxy(engine.Options{}, faultproxy.Hooks{}), newSource(r, 100)
+		must(r, r.upload(0, s))
+		proxy.Arm(faultproxy.Fault{Action: faultproxy.Cut, Direction: faultproxy.Up})
+		must(r, r.upload(1, s))
+		r.expectStored(1, s)
+		if n := r.engine.Stats().Accepted; n != 2 {
+			r.Errorf("%d connections", n)
+		}
+	})
+}
+
+func TestUploadsLeaveNoDescriptor(t *testing.T) {
+	r := newRig(t, false)
+	r.start(engine.Options{})
+	s := newSource(r, 2*piece)
+	before := testenv.Descriptors(t)
+	for m := range 5 {
+		must(t, r.upload(m, s))
+	}
+	must(t, r.client.Close())
+	testenv.Until(t, "the descriptors are closed", func() bool { return testenv.Descriptors(t) <= before })
 }

@@ -44,6 +44,8 @@ func samples() []sample {
 		}}},
 		{"Remove", wire.KindRemove, &wire.Remove{Scope: shuffle.ShuffleScope(demo)}},
 		{"Removed", wire.KindReply, &wire.Removed{Outputs: 200}},
+		{"Upload", wire.KindUpload, &wire.Upload{Output: demo.Output(5, 1), Content: 7, Partitions: 2, Checksums: 1, MetadataLen: 1, ProgressEvery: time.Second}},
+		{"UploadIndex", wire.KindUploadIndex, &wire.UploadIndex{Lengths: []int64{2, 0}, Checksums: []uint32{shuffle.Checksum([]byte("hi"))}, Metadata: []byte("m")}},
 	}
 }
 

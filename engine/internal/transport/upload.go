@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"sync"
@@ -129,6 +130,9 @@ func (u *Upload) launch() {
 	s.tasks.Go(func() {
 		defer cancel()
 		u.result.Err = u.run(ctx)
+		if u.result.Err != nil && ctx.Err() != nil {
+			u.result.Err = shuffle.ErrUnavailable.Errorf("the server is closing the connection")
+		}
 		u.result.Unread = u.body.size - u.body.taken
 		if u.result.Err == nil {
 			u.release(&s.Uploaded.Done)
@@ -156,24 +160,33 @@ func (u *Upload) run(ctx context.Context) error {
 	if err := pass.enter(ctx); err != nil {
 		return err
 	}
-	return s.Config.Uploads.Importer.Import(ctx, u.id, u.index, func(file *os.File) error {
-		if u.result.Wanted {
-			return shuffle.ErrInternal.Errorf("the importer asked for the body twice")
-		}
-		u.result.Wanted = true
-		if u.body.size == 0 {
-			return nil
-		}
-		pass.leave()
-		if u.replies.Ready != nil {
-			c.post(notice{c, u.replies.Ready})
-		}
-		queue := s.diskQueue(s.Disks.NameOf(file, home), u.id.App)
-		if err := u.body.store(ctx, file, queue, newChecker(u.index)); err != nil {
-			return err
-		}
-		return pass.enter(ctx)
+	var fillErr error
+	err = s.Config.Uploads.Importer.Import(ctx, u.id, u.index, func(file *os.File) error {
+		fillErr = u.fill(ctx, file, home, pass)
+		return fillErr
 	})
+	return cmp.Or(err, fillErr) // whatever the Importer says, a body that failed is no success
+}
+
+// fill asks for the body and stores it, outside the gate.
+func (u *Upload) fill(ctx context.Context, file *os.File, home string, pass *gatePass) error {
+	c, s := u.conn, u.conn.server
+	if u.result.Wanted {
+		return shuffle.ErrInternal.Errorf("the importer asked for the body twice")
+	}
+	u.result.Wanted = true
+	if u.body.size == 0 {
+		return nil
+	}
+	pass.leave()
+	if u.replies.Ready != nil {
+		c.post(notice{c, u.replies.Ready})
+	}
+	queue := s.diskQueue(s.Disks.NameOf(file, home), u.id.App)
+	if err := u.body.store(ctx, file, queue, newChecker(u.index)); err != nil {
+		return err
+	}
+	return pass.enter(ctx)
 }
 
 // layOut puts the blocks back to back, checks the index, and returns the body's length.

@@ -100,9 +100,10 @@ func (l *lentLoopSocket) splice(file *os.File, offset, n int64) (moved int64, _ 
 			return int(held), err
 		})
 		switch {
-		case errors.Is(err, unix.EAGAIN):
+		case errors.Is(err, unix.EAGAIN) && moved > 0:
 			return moved, nil
-		case refused(err):
+		case errors.Is(err, unix.EAGAIN) || refused(err):
+			// await has seen bytes, so EAGAIN is TCP's urgent mark, which only a read passes.
 			return moved, errors.ErrUnsupported
 		case err != nil:
 			return moved, err
