@@ -1,27 +1,20 @@
 package main
 
 import (
-	"cmp"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"math"
 	"os"
 	"runtime"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
-	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/loadgen"
 )
-
-const maxBenchNodes = 256
 
 // A bench is the "bench" command.
 type bench struct {
@@ -31,21 +24,35 @@ type bench struct {
 	sparkSecret *access.Secret
 	sparkDirs   []string
 
-	protocol, role, writer, shuffle string
+	flags *pflag.FlagSet
+
+	mode, protocol, role, writer, writeOrder, shuffle string
+	upload                                            bool
+	copies                                            int
 }
 
 func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench",
-		Short: "Write, fetch and verify a shuffle, and report the speed",
-		Long: `Bench writes a shuffle, reads it over TCP again and again, checks every byte, and
-removes what it wrote. A request reads one partition from every map, as a reduce
-task does. With no --addr it starts its own nodes.
+		Short: "Measure reads, writes or whole shuffles, and verify every byte",
+		Long: `Bench makes requests for a while, checks every byte, removes what it wrote, and
+reports throughput, latency and CPU. --mode says what a request is:
 
-To load a cluster, run a writer on the host of each service and readers anywhere.
-A writer keeps its outputs until it is interrupted.`,
+  read      one partition from every map of a shuffle, as a reduce task reads it
+  write     one map, written and committed
+  shuffle   a whole shuffle: register, write, look up, read and remove
+
+It starts its own nodes, unless it is given --addr, or --upload with --tracker.
+With uploads, one command loads a whole cluster. Without them, run a writer on the
+host of each service and readers anywhere; a writer keeps its outputs until it is
+interrupted.
+
+If any request fails, the exit code is 1.`,
 		Example: `  sluice bench
   sluice bench --nodes 4 --block-size 4KiB --skew 1 --duration 30s --json
+  sluice bench --mode write --write-order random --record-size 100
+  sluice bench --mode shuffle --pipelined --maps 4 --partitions 4 --block-size 1KiB --node-memory 64MiB
+  sluice bench --tracker head:7338 --copies 2 --mode shuffle --duration 1m
   sluice bench --addr 127.0.0.1:7337 --dir /var/lib/sluice --rate 200
   sluice bench --protocol spark --addr 127.0.0.1:7337 --spark-dir /mnt/spark
 
@@ -55,16 +62,26 @@ A writer keeps its outputs until it is interrupted.`,
   sluice bench --role read --metrics node1:7339,node2:7339`,
 		Args: cli.Args(),
 	}
-	b, flags := new(bench), cmd.Flags()
+	flags := cmd.Flags()
+	b := &bench{flags: flags}
 	c := &b.config
+	flags.StringVar(&b.mode, "mode", string(loadgen.ReadMode), "what a request is: read, write or shuffle")
+	flags.BoolVar(&c.Pipelined, "pipelined", false, "with --mode shuffle, start the reducers with the maps, not after them")
 	flags.IntVar(&c.Nodes, "nodes", 3, "nodes to start, if there is no --addr")
+	cli.SizeVar(flags, &c.NodeMemory, "node-memory", 0, "outputs that each of those nodes keeps in memory (default: none)")
 	flags.IntVar(&c.Workload.Maps, "maps", 0, "maps in the shuffle (default: for up to 256MiB in all)")
 	flags.IntVar(&c.Workload.Partitions, "partitions", 0, "partitions in the shuffle (default: likewise)")
 	cli.SizeVar(flags, &c.Workload.BlockSize, "block-size", 64<<10, "mean size of a block")
 	flags.Float64Var(&c.Workload.Skew, "skew", 0, "Zipf exponent of the partitions' sizes: 0 is even, and at 1 the tenth has a tenth of the first")
-	flags.IntVar(&c.Load.Concurrency, "concurrency", max(4, runtime.GOMAXPROCS(0)), "requests at once")
-	flags.DurationVar(&c.Load.Duration, "duration", 3*time.Second, "how long to read; 0 reads each partition once")
+	flags.IntVar(&c.Load.Concurrency, "concurrency", max(4, runtime.GOMAXPROCS(0)), "requests at once; 1 with --mode shuffle, unless given")
+	flags.IntVar(&c.Tasks, "tasks", max(4, runtime.GOMAXPROCS(0)), "maps, and reducers, that one shuffle runs at once, where they are not the requests")
+	flags.DurationVar(&c.Load.Duration, "duration", 3*time.Second, "how long to make requests; 0 goes through one shuffle once")
 	flags.Float64Var(&c.Load.Rate, "rate", 0, "requests a second, with latency counted from when each was due (default: flat out)")
+	flags.StringVar(&b.writeOrder, "write-order", loadgen.PartitionOrder, "partition for the in-order writer, or random for the default one")
+	cli.SizeVar(flags, &c.Writing.RecordSize, "record-size", 0, "bytes in each append (default 256 in random order, and else whole blocks)")
+	cli.SizeVar(flags, &c.Writing.MaxBytes, "max-bytes-per-write", 0, "buffers of a map in random order, beyond which it spills (default 32MiB)")
+	flags.BoolVar(&b.upload, "upload", false, "upload each output: to --addr, or else to nodes that the tracker picks")
+	flags.IntVar(&b.copies, "copies", 1, "upload each output to so many nodes; implies --upload")
 	flags.StringVar(&b.protocol, "protocol", nativeProtocol, "native or spark")
 	flags.StringVar(&b.role, "role", "both", "write, read or both")
 	flags.StringVar(&b.writer, "writer", "1/1", "with --role write, this writer's share of the maps, as `I/N`")
@@ -84,6 +101,8 @@ A writer keeps its outputs until it is interrupted.`,
 	b.sparkSecret = access.NewSecret(cmd, "spark-secret", "the value of spark.authenticate.secret")
 	flags.IntVar(&c.SparkCrypto, "spark-crypto", 0, "encrypt as spark.network.crypto.enabled does, with this authEngineVersion: 1 or 2")
 	out := cli.NewOutput(cmd)
+	cli.Complete(cmd, "mode", string(loadgen.ReadMode), string(loadgen.WriteMode), string(loadgen.ShuffleMode))
+	cli.Complete(cmd, "write-order", loadgen.PartitionOrder, loadgen.RandomOrder)
 	cli.Complete(cmd, "protocol", nativeProtocol, sparkProtocol)
 	cli.Complete(cmd, "role", "write", "read", "both")
 
@@ -92,98 +111,26 @@ A writer keeps its outputs until it is interrupted.`,
 			return cli.Usagef("%w", err)
 		}
 		c.Progress = func(step string) {
-			// A run that is one of several says where it stands even in a log.
-			if b.role != "both" || term.IsTerminal(int(os.Stderr.Fd())) {
+			// A run that is one of several, or that loads a cluster, says where it stands even in a log.
+			if b.role != "both" || c.Writing.Copies > 0 || term.IsTerminal(int(os.Stderr.Fd())) {
 				cmd.PrintErrln(step)
 			}
 		}
+		c.OnFirstFailure = func(err error) { cmd.PrintErrln("a request failed:", err) }
 		return b.run(func() error {
-			if c.Fetcher, c.Tracker = b.options, b.tracker; c.Fetcher.TLS != nil && c.Write && len(c.Addrs) == 0 {
+			c.Fetcher, c.TrackerClient = b.options, b.trackerOptions()
+			if c.Fetcher.TLS != nil && c.StartsNodes() {
 				return cli.Usagef("the --tls flags are for running servers; give --addr")
 			}
 			report, err := loadgen.Run(cmd.Context(), *c)
 			if _, refused := errors.AsType[*sparkclient.Failure](err); refused {
-				return cli.Hint(err, "Check --spark-secret-file, and that --spark-dir is a directory that the server reads at the same path.")
+				err = cli.Hint(err, "Check --spark-secret-file, and that --spark-dir is a directory that the server reads at the same path.")
 			}
-			if err != nil || report == nil {
+			if report == nil {
 				return err
 			}
-			return out.Print(report, report.Print)
+			return errors.Join(err, out.Print(report, report.Print))
 		})
 	}
 	return cmd
-}
-
-// configure turns the flags into a run's configuration. Any error is bad usage.
-func (b *bench) configure() (err error) {
-	c := &b.config
-	c.Spark, c.Write, c.Read = b.protocol == sparkProtocol, b.role != "read", b.role != "write"
-	c.Addrs, c.Store = b.addrs, b.store.options()
-	c.Shuffle = shuffle.ID{App: "bench-" + strings.ToLower(rand.Text()[:8])}
-	key, err := b.secret.Key()
-	if err != nil {
-		return err
-	}
-	if key.App() != "" { // which opens no other name
-		c.Shuffle = shuffle.ID{App: key.App(), Shuffle: 1<<30 + int(time.Now().UnixMilli()%(1<<30))}
-	}
-	if b.shuffle != "" {
-		if c.Shuffle, err = shuffle.ParseID(b.shuffle); err != nil {
-			return fmt.Errorf("--shuffle: %w", err)
-		}
-	}
-	if _, err := fmt.Sscanf(b.writer+"\n", "%d/%d\n", &c.Writer, &c.Writers); err != nil || c.Writer < 1 || c.Writer > c.Writers {
-		return fmt.Errorf("--writer %q is not of the form I/N, with I from 1 to N", b.writer)
-	}
-	c.Writer--
-	for _, addr := range c.Metrics {
-		if err := cli.CheckAddr("--metrics", addr); err != nil {
-			return err
-		}
-	}
-
-	apart, servers := b.role != "both", cmp.Or(len(c.Addrs), c.Nodes)
-	switch {
-	case b.protocol != nativeProtocol && !c.Spark:
-		return fmt.Errorf("--protocol takes native or spark, not %q", b.protocol)
-	case apart && c.Write && c.Read:
-		return fmt.Errorf("--role takes write, read or both, not %q", b.role)
-	case c.Nodes < 1 || c.Nodes > maxBenchNodes:
-		return fmt.Errorf("--nodes must be from 1 to %d", maxBenchNodes)
-	case apart && b.shuffle == "":
-		return errors.New("--role needs --shuffle, the name that writers and readers share")
-	case apart && len(c.Addrs) == 0 && (c.Write || c.Spark):
-		return errors.New("this --role needs --addr")
-	case c.Writers > 1 && (c.Read || c.Spark):
-		return errors.New("--writer is for --role write on the native protocol")
-	case c.ReadBytes > 0 && c.ReadBytes < shuffle.PieceSize || b.options.MaxBytesPerAddress > 0 && b.options.MaxBytesPerAddress < shuffle.PieceSize:
-		return errors.New("--max-bytes-per-address and --max-bytes-per-read must be at least 1MiB")
-	case c.SparkCrypto > 0 && !c.Spark:
-		return errors.New("--spark-crypto needs --protocol spark")
-	case c.Spark:
-		err = b.configureSpark()
-	case apart && b.trackerAddr == "":
-		return errors.New("--role needs --tracker")
-	case c.Write && len(c.Addrs) > 0 && len(c.Store.Dirs) != len(c.Addrs):
-		return errors.New("give one --dir for each --addr: a directory on this host that the service serves")
-	}
-	c.Workload = c.Workload.Fit(servers * c.Writers)
-	return cmp.Or(err, c.Workload.Validate(), c.Load.Validate())
-}
-
-func (b *bench) configureSpark() error {
-	c := &b.config
-	secret, err := b.sparkSecret.Text()
-	if c.SparkSecret = []byte(secret); len(b.sparkDirs) > 0 {
-		c.Store.Dirs = b.sparkDirs
-	}
-	switch {
-	case err != nil:
-		return err
-	case c.SparkCrypto > 2 || c.SparkCrypto > 0 && secret == "":
-		return errors.New("--spark-crypto takes 1 or 2, and needs --spark-secret-file")
-	case c.Shuffle.Shuffle > math.MaxInt32:
-		return errors.New("--shuffle: Spark's shuffle numbers have 31 bits")
-	}
-	return nil
 }

@@ -118,7 +118,7 @@ func TestBenchNoticesWrongBytesThatChecksumsMiss(t *testing.T) {
 	for _, protocol := range []string{nativeProtocol, sparkProtocol} {
 		shared := []string{"--protocol", protocol, "--addr", s.Addr, "--tracker", s.Addr, "--shuffle", protocol + "/1", "--maps", "1", "--partitions", "50", "--block-size", "100"}
 		writer := startBench(t, dir, "--role write --dir .", shared...)
-		testenv.Until(t, "it has written", func() bool { return writer.Exited() || strings.Contains(writer.Stderr(), "written") })
+		untilSaid(t, writer, "written")
 		// One request is timed, so the damage is met only in the pass over the rest.
 		read := func() testbin.Result {
 			return startBench(t, dir, "--role read --skip-checksums --rate 1 --duration 1ms", shared...).Wait()
@@ -151,6 +151,8 @@ func TestBenchNeverRemovesAShuffleThatItDidNotWrite(t *testing.T) {
 	for _, flags := range [][]string{
 		{"--tracker", s.Addr},
 		{"--addr", s.Addr, "--dir", dir},
+		{"--addr", s.Addr, "--upload"},
+		{"--tracker", s.Addr, "--upload"},
 		{"--tracker", s.Addr, "--addr", s.Addr, "--dir", dir, "--role", "write", "--writer", "2/2"},
 	} {
 		expectExit(t, startBench(t, t.TempDir(), "--shuffle etl/0 --maps 2 --partitions 1", flags...).Wait(), 1, "already")

@@ -2,8 +2,10 @@ package loadgen
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,14 +15,17 @@ import (
 const (
 	maxConcurrency = 10_000
 	maxRate        = 1e7
+	// maxFailures ends a run whose servers are gone, which would else spin.
+	maxFailures = 100
 )
 
-// A Load says how hard to read. A request reads one partition from every map,
-// as a reduce task does, and requests go through the partitions in turn.
+var errTooManyFailures = errors.New("too many requests failed")
+
+// A Load says how many requests to make, and when.
 type Load struct {
 	Concurrency int           // requests at once, at most
 	Rate        float64       // requests a second; 0 is flat out
-	Duration    time.Duration // 0 reads each partition once
+	Duration    time.Duration // 0 goes through one shuffle once
 }
 
 // Validate reports whether the load is within the limits.
@@ -36,37 +41,76 @@ func (l Load) Validate() error {
 	return nil
 }
 
-// A request reads and verifies one partition. Each worker has its own.
-type request func(ctx context.Context, partition int) error
-
 // timing is what a run of requests measured.
 type timing struct {
-	latency histogram
+	latency histogram // of the requests that succeeded
 	elapsed time.Duration
-	missed  int64 // requests that fell due and never began
+
+	mu           sync.Mutex
+	failed       int64
+	firstFailure error
+	warn         func(error) // hears of the first failure; may be nil
 }
 
-// drive makes requests for the partitions from first up to end, and round again
-// until the time is up. At a fixed rate the schedule does not wait for slow
-// answers, and latency runs from when a request was due: otherwise a stall
-// would hide the very requests that it delays.
-func (l Load) drive(ctx context.Context, first, end int, newRequest func() request) (*timing, error) {
-	total := int64(math.MaxInt64)
-	if l.Duration == 0 {
-		total = int64(end - first)
-	} else if l.Rate > 0 {
-		total = int64(math.Ceil(l.Rate * float64(l.Duration) / float64(time.Second))) // 100 * 1.1 is above 110
+// ended returns how many requests have succeeded or failed.
+func (t *timing) ended() int64 { return t.latency.count + t.failed }
+
+// countFailure returns errTooManyFailures once the run should give up.
+func (t *timing) countFailure(err error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failed++
+	if t.failed == 1 {
+		t.firstFailure = err
+		if t.warn != nil {
+			t.warn(err)
+		}
 	}
-	requests := make([]request, l.Concurrency)
+	if t.failed >= maxFailures {
+		return errTooManyFailures
+	}
+	return nil
+}
+
+// failure returns an error if any request failed.
+func (t *timing) failure() error {
+	if t.failed == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d of %d requests failed; the first: %w", t.failed, t.ended(), t.firstFailure)
+}
+
+// scheduled returns how many requests fall due at a fixed rate, if there is a Duration.
+func (l Load) scheduled() int64 {
+	return int64(math.Ceil(l.Rate * float64(l.Duration) / float64(time.Second))) // 100 * 1.1 is above 110
+}
+
+// dueAfter returns when a request falls due at a fixed rate.
+func (l Load) dueAfter(request int64) time.Duration {
+	const never = 1 << 62 // a larger float would not convert
+	return time.Duration(min(math.Ceil(float64(request)/l.Rate*float64(time.Second)), never))
+}
+
+// drive makes requests, numbered from 0, until the time is up or it has made limit
+// of them, and adds to t. A request that fails is counted, but wrong bytes end the run.
+//
+// At a fixed rate the schedule does not wait for slow answers, and latency runs
+// from when a request was due: otherwise a stall would hide the very requests
+// that it delays.
+func (l Load) drive(ctx context.Context, t *timing, limit int, newRequest func() task) error {
+	total := int64(limit)
+	if l.Duration > 0 && l.Rate > 0 {
+		total = min(total, l.scheduled())
+	}
+	requests := make([]task, min(l.Concurrency, limit))
 	for i := range requests {
 		requests[i] = newRequest()
 	}
 
-	var t timing
 	var tickets atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	start := time.Now()
-	for _, read := range requests {
+	for _, request := range requests {
 		group.Go(func() error {
 			for {
 				due := time.Now()
@@ -78,24 +122,41 @@ func (l Load) drive(ctx context.Context, first, end int, newRequest func() reque
 					return nil
 				}
 				if l.Rate > 0 {
-					due = start.Add(time.Duration(float64(ticket) / l.Rate * float64(time.Second)))
+					due = start.Add(l.dueAfter(ticket))
 				}
 				if err := sleepUntil(ctx, due); err != nil {
 					return err
 				}
-				if err := read(ctx, first+int(ticket%int64(end-first))); err != nil {
+				if err := t.record(ctx, due, request(ctx, int(ticket))); err != nil {
 					return err
 				}
-				t.latency.add(time.Since(due))
 			}
 		})
 	}
 	err := group.Wait()
-	t.elapsed = max(time.Since(start), l.Duration)
-	if l.Rate > 0 {
-		t.missed = total - t.latency.count
+	elapsed := time.Since(start)
+	if errors.Is(err, errTooManyFailures) {
+		err = nil
+	} else if l.Rate > 0 && l.Duration > 0 {
+		// The last request has its share of the schedule too.
+		elapsed = max(elapsed, min(l.dueAfter(int64(limit)), l.Duration))
 	}
-	return &t, err
+	t.elapsed += elapsed
+	return err
+}
+
+// record notes the outcome of a request, and returns an error if the run must end.
+func (t *timing) record(ctx context.Context, due time.Time, outcome error) error {
+	switch {
+	case outcome == nil:
+		t.latency.add(time.Since(due))
+		return nil
+	case isWrongBytes(outcome):
+		return outcome
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return t.countFailure(outcome)
 }
 
 // sleepUntil ends on time. An idle Go process serves its timers up to a

@@ -11,10 +11,10 @@ const bucketGrowth = 1.01
 
 // A histogram keeps latencies to within 1% in fixed memory, however long the run.
 type histogram struct {
-	mu      sync.Mutex
-	buckets [3400]int64
-	count   int64
-	longest time.Duration
+	mu           sync.Mutex
+	buckets      [3400]int64
+	count        int64
+	sum, longest time.Duration
 }
 
 func (h *histogram) add(d time.Duration) {
@@ -23,7 +23,14 @@ func (h *histogram) add(d time.Duration) {
 	defer h.mu.Unlock()
 	h.buckets[min(bucket, len(h.buckets)-1)]++
 	h.count++
+	h.sum += d
 	h.longest = max(h.longest, d)
+}
+
+// summary returns the figures of a report. Nothing may be added meanwhile.
+func (h *histogram) summary() Latency {
+	q := h.quantile
+	return Latency{Mean: ratio(h.sum.Seconds(), float64(h.count)), P50: q(0.5), P90: q(0.9), P99: q(0.99), P999: q(0.999), Max: q(1)}
 }
 
 // quantile returns, in seconds and rounded up, the latency that the share q of

@@ -13,7 +13,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func ownNodes(tb testing.TB, spark bool, w Workload, load Load) Config {
 	config := Config{
-		Workload: w, Load: load, Shuffle: testID, Write: true, Read: true, Writers: 1, Nodes: 2, Spark: spark, Progress: func(string) {},
+		Mode: ReadMode, Tasks: 2, Workload: w, Load: load, Shuffle: testID, Write: true, Read: true, Writers: 1, Nodes: 2, Spark: spark, Progress: func(string) {},
 	}
 	config.Store.Dirs = []string{tb.TempDir()}
 	return config

@@ -146,8 +146,9 @@ func (t *sparkTarget) timely(ctx context.Context, call func(context.Context) err
 	return err
 }
 
-func (t *sparkTarget) writeMap(ctx context.Context, c *content, m int) error {
+func (t *sparkTarget) writeMap(ctx context.Context, c *content, m int, counted *writeTally) error {
 	var block []byte
+	start := time.Now()
 	layout := t.executors[t.site(m, len(t.executors))].layout
 	err := layout.WriteMap(t.Shuffle.Shuffle, int64(m), c.Partitions, func(p int) []byte {
 		for block = block[:0]; int64(len(block)) < c.sizes[p] && ctx.Err() == nil; {
@@ -155,7 +156,11 @@ func (t *sparkTarget) writeMap(ctx context.Context, c *content, m int) error {
 		}
 		return block
 	})
-	return cmp.Or(ctx.Err(), err)
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return err
+	}
+	counted.latency.add(time.Since(start))
+	return nil
 }
 
 // await has no tracker to ask, so a reader must be given the writer's flags.
@@ -166,7 +171,7 @@ func (t *sparkTarget) await(ctx context.Context) (Workload, error) {
 	return t.Workload, t.connect(ctx)
 }
 
-func (t *sparkTarget) newRequest(c *content, counted *tally) request {
+func (t *sparkTarget) newRequest(c *content, counted *readTally) task {
 	check := c.newChecker()
 	ones, partitions := slices.Repeat([]int32{1}, c.Maps), make([]int32, c.Maps)
 	ask := &spark.FetchBlocks{App: t.Shuffle.App, Shuffle: int32(t.Shuffle.Shuffle)}

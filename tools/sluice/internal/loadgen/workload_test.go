@@ -14,7 +14,7 @@ import (
 var testID = shuffle.ID{App: "bench"}
 
 func blockOf(c *content, m, partition int) (block []byte) {
-	_ = c.writeMap(m, func(p int, b []byte) error {
+	_ = Writing{}.writeMap(c, m, func(p int, b []byte) error {
 		if p == partition {
 			block = append(block, b...)
 		}
@@ -57,6 +57,7 @@ func TestCheckerRefusesAnythingElse(t *testing.T) {
 		"another map":       {[][]byte{blockOf(c, 1, 0)}, shuffle.ErrCorrupt},
 		"another partition": {[][]byte{blockOf(c, 0, 1)}, shuffle.ErrCorrupt},
 		"another shuffle":   {[][]byte{blockOf(newContent(shuffle.ID{App: "old"}, w), 0, 0)}, shuffle.ErrCorrupt},
+		"a later shuffle":   {[][]byte{blockOf(c.later(1), 0, 0)}, shuffle.ErrCorrupt},
 		"swapped pieces":    {[][]byte{good[shuffle.PieceSize:], good[:shuffle.PieceSize]}, shuffle.ErrCorrupt},
 		"a block twice":     {[][]byte{good, good}, shuffle.ErrCorrupt},
 		"a short block":     {[][]byte{good[:len(good)-1]}, shuffle.ErrLost},
@@ -100,4 +101,26 @@ func TestFit(t *testing.T) {
 			t.Errorf("%+v became %+v; want %v", given, got, want)
 		}
 	}
+}
+
+func TestEveryOrderOfWritingGivesTheSameBlocks(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := newContent(testID, Workload{
+			Maps: 1, Partitions: rapid.IntRange(1, 9).Draw(t, "partitions"), BlockSize: rapid.Int64Range(1, 20_000).Draw(t, "size"), Skew: rapid.Float64Range(0, 3).Draw(t, "skew"),
+		})
+		w := Writing{RandomOrder: rapid.Bool().Draw(t, "random"), RecordSize: rapid.SampledFrom([]int64{0, 7, 1000, math.MaxInt64}).Draw(t, "record")}
+		blocks := make([][]byte, c.Partitions)
+		_ = w.writeMap(c, 0, func(p int, b []byte) error {
+			if limit := w.recordSize(); limit > 0 && int64(len(b)) > limit {
+				t.Fatalf("an append of %d bytes", len(b))
+			}
+			blocks[p] = append(blocks[p], b...)
+			return nil
+		})
+		for p, block := range blocks {
+			if !slices.Equal(block, blockOf(c, 0, p)) {
+				t.Fatalf("partition %d differs", p)
+			}
+		}
+	})
 }
