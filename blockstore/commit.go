@@ -39,13 +39,15 @@ func (d *disk) begin(id shuffle.ID, size int64) (*temp, error) {
 			return nil, d.report(err)
 		}
 	}
-	if _, err := d.roomFor(size); err != nil {
+	room, err := d.roomFor(size)
+	if err != nil {
 		return nil, err
 	}
 	t, err := d.createTempFor(id)
 	if err != nil {
 		return nil, err
 	}
+	t.credit = min(room/8, smallFile)
 	// In this order, a removal either has left its tombstone or will see the file.
 	_, err = d.tombstones(id)
 	err = d.report(err)
@@ -91,7 +93,7 @@ func (s *Store) commitOnDisk(ctx context.Context, d *draft, x *shuffle.Index) (w
 		return nil, err
 	}
 	defer index.drop()
-	index.credit = smallIndex
+	index.credit = smallFile
 	buf := bufpool.Get(indexSize(x))
 	err = index.write(appendIndex(buf.B[:0], x))
 	bufpool.Put(buf)
@@ -118,9 +120,6 @@ func (s *Store) commitOnDisk(ctx context.Context, d *draft, x *shuffle.Index) (w
 	}
 	return nil, data.disk.syncShuffle(id.ID)
 }
-
-// smallIndex is the largest index that is written without a look at the free space.
-const smallIndex = 4 << 10
 
 // noteOnDisk records that a draft's files, of the given size, are in place.
 func (s *Store) noteOnDisk(d *draft, size int64) {

@@ -66,6 +66,9 @@ func (s *Store) importOutput(ctx context.Context, id shuffle.OutputID, index *sh
 		return err
 	}
 	data := d.file
+	if size > minGrowth/2 {
+		data.file.Reserve(0, size)
+	}
 	if err := fill(data.file.OS); err != nil {
 		return data.blameFill(err)
 	}

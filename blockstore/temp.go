@@ -16,6 +16,9 @@ const (
 	maxGrowth = 8 << 20
 )
 
+// smallFile is how much a file may take on the look at the free space that began its output.
+const smallFile = 16 << 10
+
 // checkInterval is how many bytes a writer takes between looks at whether its
 // shuffle has been removed.
 const checkInterval = 256 << 10

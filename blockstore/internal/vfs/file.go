@@ -15,15 +15,11 @@ type File struct {
 // Create makes a new file for reading and writing, with the permissions that
 // the umask allows.
 func (d Dir) Create(name string) (*File, error) {
-	f := &File{fault: d.Fault}
-	err := d.within("create", name, func(root *os.Root) (err error) {
-		f.OS, err = root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
-		return err
-	})
+	file, err := d.create(name)
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	return &File{OS: file, fault: d.Fault}, nil
 }
 
 // Write appends all of b, or fails.

@@ -7,8 +7,11 @@ import (
 )
 
 // openDirect opens a path that holds no symbolic link, in one system call.
-func openDirect(path string) (int, error) {
-	how := unix.OpenHow{Flags: readFlags | unix.O_LARGEFILE, Resolve: unix.RESOLVE_NO_SYMLINKS}
+func openDirect(path string, flags int) (int, error) {
+	how := unix.OpenHow{Flags: uint64(flags) | unix.O_LARGEFILE, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	if flags&unix.O_CREAT != 0 {
+		how.Mode = 0o666
+	}
 	fd, err := again(func() (int, error) { return unix.Openat2(unix.AT_FDCWD, path, &how) })
 	if errors.Is(err, unix.EPERM) { // how older container runtimes refuse calls they do not know
 		err = errors.ErrUnsupported

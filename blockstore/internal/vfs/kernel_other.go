@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func openDirect(string) (int, error) { return -1, errors.ErrUnsupported }
+func openDirect(string, int) (int, error) { return -1, errors.ErrUnsupported }
 
 func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Bsize) }
 

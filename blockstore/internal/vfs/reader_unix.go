@@ -33,13 +33,7 @@ func (d Dir) Open(name string) (Reader, error) {
 	if err := d.Fault.ask("open", abs); err != nil {
 		return Reader{}, err
 	}
-	fd, err := openDirect(abs)
-	if errors.Is(err, errors.ErrUnsupported) {
-		fd, err = openByWalk(d.Path, name)
-	}
-	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
-		err = ErrNotPlain
-	}
+	fd, err := d.open(name, readFlags)
 	if err != nil {
 		return Reader{}, pathError("open", abs, err)
 	}
@@ -55,14 +49,16 @@ func (d Dir) Open(name string) (Reader, error) {
 }
 
 // openByWalk opens name one element at a time, so that none can be a link.
-func openByWalk(root, name string) (int, error) {
+func openByWalk(root, name string, flags int) (int, error) {
 	fd, err := again(func() (int, error) { return unix.Open(root, readFlags|unix.O_DIRECTORY, 0) })
-	for element := range strings.SplitSeq(name, "/") {
-		if err != nil {
-			break
+	for more := true; more && err == nil; {
+		var element string
+		element, name, more = strings.Cut(name, "/")
+		parent, how := fd, flags
+		if more {
+			how = readFlags
 		}
-		parent := fd
-		fd, err = again(func() (int, error) { return unix.Openat(parent, element, readFlags, 0) })
+		fd, err = again(func() (int, error) { return unix.Openat(parent, element, how, 0o666) })
 		_ = unix.Close(parent)
 	}
 	return fd, err

@@ -20,7 +20,7 @@ func TestOpenByWalk(t *testing.T) {
 	for name, want := range map[string]error{
 		"a/b/file": nil, "a/c/file": unix.ENOENT, "a/b/file/x": unix.ENOTDIR, "link/b/file": unix.ELOOP, "a/b/link": unix.ELOOP,
 	} {
-		fd, err := openByWalk(d.Path, name)
+		fd, err := openByWalk(d.Path, name, readFlags)
 		if !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", name, err, want)
 		}

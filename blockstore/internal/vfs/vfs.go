@@ -109,7 +109,7 @@ func (d Dir) Mkdir(name string) (made bool, err error) {
 	if err := d.plainDir(name); !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
-	err = d.within("mkdir", name, func(root *os.Root) error { return root.Mkdir(name, 0o777) })
+	err = d.mkdir(name)
 	if errors.Is(err, fs.ErrExist) {
 		return false, d.plainDir(name)
 	}
@@ -127,23 +127,17 @@ func (d Dir) SetModified(name string, t time.Time) error {
 }
 
 // Rename moves a file or directory, replacing any file at the new name.
-func (d Dir) Rename(from, to string) error {
-	return d.within("rename", to, func(root *os.Root) error {
-		if err := d.plainDir(path.Dir(from)); err != nil {
-			return err
-		}
-		return root.Rename(from, to)
-	})
-}
+func (d Dir) Rename(from, to string) error { return d.rename(from, to) }
 
 // Remove deletes a file, a link or an empty directory.
-func (d Dir) Remove(name string) error {
-	return d.within("remove", name, func(root *os.Root) error { return root.Remove(name) })
-}
+func (d Dir) Remove(name string) error { return d.remove(name) }
 
 // RemoveAll deletes name and all beneath it. It is no error if name is missing.
 func (d Dir) RemoveAll(name string) error {
-	err := d.within("remove", name, func(root *os.Root) error { return root.RemoveAll(name) })
+	err := d.remove(name)
+	if errors.Is(err, fs.ErrExist) { // it is a directory, and not empty
+		err = d.within("remove", name, func(root *os.Root) error { return root.RemoveAll(name) })
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -151,29 +145,23 @@ func (d Dir) RemoveAll(name string) error {
 }
 
 // Names lists a directory, in no order.
-func (d Dir) Names(name string) (names []string, err error) {
-	err = d.openDir("list", name, func(f *os.File) (err error) {
-		names, err = f.Readdirnames(0)
-		return err
-	})
-	return names, err
+func (d Dir) Names(name string) ([]string, error) {
+	dir, err := d.openDir("list", name)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.Readdirnames(0)
 }
 
 // SyncDir makes the entries of a directory durable.
-func (d Dir) SyncDir(name string) error { return d.openDir("sync", name, syncDir) }
-
-func (d Dir) openDir(op, name string, use func(*os.File) error) error {
-	return d.within(op, name, func(root *os.Root) error {
-		if err := d.plainDir(name); err != nil {
-			return err
-		}
-		f, err := root.Open(name)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		return use(f)
-	})
+func (d Dir) SyncDir(name string) error {
+	dir, err := d.openDir("sync", name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return syncDir(dir)
 }
 
 // Space returns the bytes that an ordinary user may still write, and the size
