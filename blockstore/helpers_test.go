@@ -179,13 +179,13 @@ func wantOpenError(tb testing.TB, s *Store, id shuffle.OutputID, kind shuffle.Ki
 	wantKind(tb, err, kind)
 }
 
-// files lists the files in dirs, apart from locks and tombstones.
+// files lists the files in dirs, apart from locks, owner files and tombstones.
 func files(tb testing.TB, dirs ...string) (found []string) {
 	tb.Helper()
 	for _, dir := range dirs {
 		must(tb, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			slashed := filepath.ToSlash(path)
-			if err == nil && !entry.IsDir() && !strings.HasSuffix(slashed, lockFile) && !strings.Contains(slashed, removedDir) {
+			if err == nil && !entry.IsDir() && entry.Name() != ".owner" && !strings.HasSuffix(slashed, lockFile) && !strings.Contains(slashed, removedDir) {
 				found = append(found, path)
 			}
 			if errors.Is(err, fs.ErrNotExist) {

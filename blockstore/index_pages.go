@@ -3,6 +3,7 @@ package blockstore
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 
@@ -24,7 +25,7 @@ func (s *Store) ReadIndex(ctx context.Context, id shuffle.OutputID, blocks, chec
 	home := s.home(id)
 	part, err := readOn(home)
 	for _, d := range s.disks {
-		if err != nil && d != home {
+		if err != nil && d != home && !errors.Is(err, shuffle.ErrInvalid) {
 			part, err = readOn(d)
 		}
 	}

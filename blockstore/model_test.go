@@ -32,7 +32,13 @@ func TestStoreMatchesModel(t *testing.T) {
 	})
 	rapid.Check(t, func(rt *rapid.T) {
 		ctx, dirs := t.Context(), tempDirs(t, rapid.IntRange(1, 3).Draw(rt, "disks"))
-		stores := []*Store{storeIn(t, dirs...), storeIn(t, dirs...)}
+		// One budget has room for a few outputs, so the others go to disk.
+		opts := Options{Dirs: dirs, Private: rapid.Bool().Draw(rt, "private"), MemoryBytes: rapid.SampledFrom([]int64{0, 50_000, 8 << 20}).Draw(rt, "memory")}
+		first, _ := quietStore(t, opts)
+		stores := []*Store{first, first}
+		if !opts.Private && opts.MemoryBytes == 0 {
+			stores[1] = storeIn(t, dirs...)
+		}
 		m, seed := model{map[shuffle.OutputID]uint64{}, map[shuffle.Scope]bool{}}, uint64(0)
 		expect := func(ok bool, what ...any) {
 			if !ok {
@@ -67,6 +73,11 @@ func TestStoreMatchesModel(t *testing.T) {
 					expect(err == nil, err)
 				}
 			},
+			"resolve": func(rt *rapid.T) {
+				id := ids.Draw(rt, "id")
+				_, err := pick().Resolve(ctx, id, shuffle.Partition(0))
+				expect((err == nil) == (m.outputs[id] != 0), err)
+			},
 			"remove": func(rt *rapid.T) {
 				scope, before := scopes.Draw(rt, "scope"), len(m.outputs)
 				maps.DeleteFunc(m.outputs, func(id shuffle.OutputID, _ uint64) bool { return scope.Contains(id) })
@@ -95,6 +106,6 @@ func TestStoreMatchesModel(t *testing.T) {
 				}
 			},
 		})
-		expect(len(files(t, dirs...)) == 2*len(m.outputs), files(t, dirs...))
+		expect(len(files(t, dirs...)) == 2*(len(m.outputs)-int(first.Stats().MemoryOutputs)), files(t, dirs...))
 	})
 }

@@ -20,6 +20,10 @@ import (
 func age(t *testing.T, s *Store) {
 	then := time.Now().AddDate(-1, 0, 0)
 	s.opened = then
+	for id, r := range s.table.outputsLocked(shuffle.Scope{}) {
+		s.table.rowsLocked(id.ID).outputs[attemptOf(id)] = row{r.memory, then}
+	}
+	s.table.buried.newer, s.table.buried.older = nil, nil
 	for _, dir := range s.opts.Dirs {
 		must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 			return errors.Join(err, os.Chtimes(path, then, then))

@@ -59,11 +59,13 @@ func (m *meter) Release(n int64) {
 }
 
 func TestWriterMatchesModel(t *testing.T) {
-	s, ctx := storeIn(t), t.Context()
+	inMemory, _ := quietStore(t, kinds["private memory"])
+	stores, ctx := []*Store{storeIn(t), inMemory}, t.Context()
 	source := testenv.Bytes(1, 3<<20)
 	attempt := int64(0)
 	rapid.Check(t, func(rt *rapid.T) {
 		attempt++
+		s := stores[rapid.IntRange(0, 1).Draw(rt, "store")]
 		id, budget := sample.Output(0, attempt), newMeter(rapid.Int64Range(4<<10, 8<<20).Draw(rt, "budget"))
 		opts := WriterOptions{
 			Partitions: rapid.IntRange(1, 300).Draw(rt, "partitions"),
@@ -74,6 +76,8 @@ func TestWriterMatchesModel(t *testing.T) {
 		targets := rapid.SliceOfN(rapid.IntRange(0, opts.Partitions-1), 0, 400).Draw(rt, "targets")
 		if opts.InOrder {
 			slices.Sort(targets)
+		} else {
+			slices.Sort(targets[:rapid.IntRange(0, len(targets)).Draw(rt, "sorted")])
 		}
 		rng := rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0))
 		w, err := s.Create(ctx, id, opts)
@@ -101,7 +105,7 @@ func TestWriterMatchesModel(t *testing.T) {
 			rt.Fatalf("the budget has %d held after %d waits, with a peak of %d", budget.held, budget.waits, budget.peak)
 		}
 		remove(t, s, shuffle.OutputScope(id), 1)
-		wantFiles(t, s, 0)
+		wantEmpty(t, s)
 	})
 }
 

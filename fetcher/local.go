@@ -56,7 +56,8 @@ func (q *localQueue) close() {
 // fetch answers a batch at once if all its outputs are in memory, and else queues it.
 // Calls of fetch and close must not overlap.
 func (q *localQueue) fetch(b *plan.Batch) {
-	if q.fillInline(b) {
+	traced := q.read.inbox.tracer != nil // a trace must not end under the read's lock
+	if !traced && q.fillInline(b) {
 		q.deliver(b)
 		return
 	}
