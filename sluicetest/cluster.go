@@ -105,8 +105,9 @@ func (c *Cluster) Dial(ctx context.Context, network, addr string) (net.Conn, err
 }
 
 // Kill ends node i as a crash would: all its connections break at one instant, and
-// new ones are refused. Its files stay, and nobody tells the tracker. Kill waits for
-// the node to close, so the node's own hooks must not call it.
+// new ones are refused. Its files stay, its outputs in memory are lost, and nobody
+// tells the tracker. Kill waits for the node to close, so the node's own hooks must
+// not call it.
 func (c *Cluster) Kill(i int) {
 	c.t.Helper()
 	c.check(c.machine(i).kill())

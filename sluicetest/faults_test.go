@@ -152,11 +152,18 @@ func TestTheTrackerKeepsItsStateUntilItIsWiped(t *testing.T) {
 	})
 }
 
-func TestANodeWithNoDirsLosesItsOutputsAtARestart(t *testing.T) {
-	inBothModes(t, func(o *sluice.Options) { o.Dirs = nil }, func(s *scene) {
-		s.writeAll(sluice.WriteOptions{})
-		s.must(s.read(0, sluice.ReadOptions{}))
-		s.Restart(1)
-		s.wantLost(s.read(0, sluice.ReadOptions{}), 1, false)
-	})
+func TestOutputsInMemoryDoNotSurviveAKill(t *testing.T) {
+	for name, configure := range map[string]func(*sluice.Options){
+		"no Dirs":   func(o *sluice.Options) { o.Dirs = nil },
+		"with Dirs": func(o *sluice.Options) { o.MemoryBytes = 256 << 20 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothModes(t, configure, func(s *scene) {
+				s.writeAll(sluice.WriteOptions{})
+				s.must(s.read(0, sluice.ReadOptions{}))
+				s.Restart(2)
+				s.wantLost(s.read(0, sluice.ReadOptions{}), 2, false)
+			})
+		})
+	}
 }

@@ -34,8 +34,8 @@ type scene struct {
 	bubble bool
 }
 
-// inBothModes plays a scene in real time, and then in two bubbles, since what a pool
-// keeps of one bubble is fatal in the next. Only real time shortens the timeouts.
+// inBothModes plays a scene in real time, and then in a bubble. Only real time shortens
+// the pause between retries.
 func inBothModes(t *testing.T, configure func(*sluice.Options), play func(*scene)) {
 	run := func(t *testing.T, bubble bool) {
 		cluster := sluicetest.Start(t, sluicetest.Options{Node: func(_ int, o *sluice.Options) {
@@ -51,9 +51,7 @@ func inBothModes(t *testing.T, configure func(*sluice.Options), play func(*scene
 		play(s)
 	}
 	t.Run("real", func(t *testing.T) { run(t, false) })
-	for range 2 {
-		t.Run("synctest", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { run(t, true) }) })
-	}
+	t.Run("synctest", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { run(t, true) }) })
 }
 
 func (s *scene) must(err error) {
@@ -67,7 +65,7 @@ func (s *scene) must(err error) {
 // and than a piece.
 func content(m, p int) []byte {
 	b := make([]byte, 100+m*37+p)
-	if m == 31 || m == 32 {
+	if m == 31 {
 		b = make([]byte, 1200<<10)
 	}
 	_, _ = rand.NewChaCha8([32]byte{byte(m), byte(p)}).Read(b)

@@ -2,7 +2,9 @@ package sluicetest
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -55,13 +57,38 @@ func (m *machine) killThen(next func() error) error {
 	m.busy <- struct{}{}
 	defer func() { <-m.busy }()
 	if r := m.latest.Load(); r != nil && !r.killed.Load() {
-		r.killed.Store(true)
-		r.process.Kill() // first, so that the node can say no goodbye
-		if err := r.node.Close(); err != nil {
+		if err := m.crash(r); err != nil {
 			return fmt.Errorf("closing %s: %w", m.host, err)
 		}
 	}
 	return next()
+}
+
+// crash closes a node, and hides from the others and from its successor what it does
+// on the way out. Close writes the outputs that are in memory to disk, for one.
+func (m *machine) crash(r *run) error {
+	r.killed.Store(true)
+	r.process.Kill()
+	before := m.files()
+	err := r.node.Close()
+	for path := range m.files() {
+		if !before[path] {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
+}
+
+// files returns the set of the machine's files, without those that go while it looks.
+func (m *machine) files() map[string]bool {
+	files := map[string]bool{}
+	_ = filepath.WalkDir(m.dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[path] = true
+		}
+		return nil
+	})
+	return files
 }
 
 func (m *machine) start() (err error) {
