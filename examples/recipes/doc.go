@@ -1,0 +1,2 @@
+// Package recipes holds, as tests, the short recipes of docs/embedding.md.
+package recipes
