@@ -30,6 +30,10 @@ type ReadOptions struct {
 	Follow bool
 	// InOrder yields blocks by map and then partition, not as they arrive.
 	InOrder bool
+	// PrefetchMetadata asks for each map's metadata together with its first blocks, for a
+	// consumer that calls Block.Metadata on all of them. That call then seldom waits, or
+	// fails because a node died after its blocks had arrived.
+	PrefetchMetadata bool
 	// MaxBytes bounds the bytes that the read has asked for or holds. The default
 	// is 48 MiB; the least is one piece.
 	MaxBytes int64
@@ -107,7 +111,10 @@ func (n *Node) request(ctx context.Context, id ID, partitions Range, o ReadOptio
 }
 
 func (n *Node) fetchOptions(ctx context.Context, id ID, o ReadOptions) fetcher.ReadOptions {
-	options := fetcher.ReadOptions{InOrder: o.InOrder, Spread: true, MaxBytes: o.MaxBytes, Budget: o.Budget, OnLost: o.OnLost, OnFinish: o.OnFinish}
+	options := fetcher.ReadOptions{
+		InOrder: o.InOrder, Spread: true, PrefetchMetadata: o.PrefetchMetadata,
+		MaxBytes: o.MaxBytes, Budget: o.Budget, OnLost: o.OnLost, OnFinish: o.OnFinish,
+	}
 	if options.Budget == nil {
 		options.Budget = n.budget
 	}

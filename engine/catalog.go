@@ -113,23 +113,9 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 	if err := permitScope(call.App, shuffle.OutputScope(request.Output)); err != nil {
 		return nil, err
 	}
-	var disk string
-	if disks, ok := c.resolver.(shuffle.DiskResolver); ok {
-		disk = disks.Disk(request.Output)
-	}
-	stored, _ := c.turns.LoadOrStore(disk, semaphore.NewWeighted(maxDescribing))
-	turn := stored.(*semaphore.Weighted)
-	if err := turn.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer turn.Release(1)
-	file, index, err := c.resolver.Open(ctx, request.Output)
+	index, err := c.index(ctx, request.Output)
 	if err != nil {
 		return nil, err
-	}
-	_ = file.Close()
-	if index == nil {
-		return nil, shuffle.ErrInternal.Errorf("the resolver returned no index")
 	}
 	if request.MetadataOnly {
 		return &wire.Description{Index: shuffle.Index{Content: index.Content, Metadata: index.Metadata}}, nil
@@ -143,6 +129,34 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 		reply.Metadata = index.Metadata
 	}
 	return reply, nil
+}
+
+// index returns the index of an output, which must not be changed.
+func (c *catalog) index(ctx context.Context, id shuffle.OutputID) (*shuffle.Index, error) {
+	if memory, ok := c.resolver.(shuffle.MemoryResolver); ok {
+		if output := memory.InMemory(id); output != nil {
+			return output.Index(), nil
+		}
+	}
+	var disk string
+	if disks, ok := c.resolver.(shuffle.DiskResolver); ok {
+		disk = disks.Disk(id)
+	}
+	stored, _ := c.turns.LoadOrStore(disk, semaphore.NewWeighted(maxDescribing))
+	turn := stored.(*semaphore.Weighted)
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer turn.Release(1)
+	file, index, err := c.resolver.Open(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	_ = file.Close()
+	if index == nil {
+		return nil, shuffle.ErrInternal.Errorf("the resolver returned no index")
+	}
+	return index, nil
 }
 
 func page[T any](all []T, start int) []T {

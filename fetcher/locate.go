@@ -47,14 +47,20 @@ type updater struct {
 	watchedAt time.Duration // when the last Wait returned, on the read's clock
 }
 
+// context returns one that ends with the read.
+func (u *updater) context() context.Context {
+	if u.life == nil {
+		u.life, u.end = context.WithCancel(u.read.fetcher.life)
+	}
+	return u.life
+}
+
 // run calls work without the lock, and then, unless the read has ended, apply with it.
 func (u *updater) run(work func(context.Context), apply func()) {
 	r := u.read
-	if u.life == nil {
-		u.life, u.end = context.WithCancel(r.fetcher.life)
-	}
+	life := u.context()
 	r.fetcher.wg.Go(func() {
-		work(u.life)
+		work(life)
 		r.mu.Lock()
 		defer r.unlock()
 		if r.err == nil {

@@ -150,3 +150,46 @@ func TestMetadataComesOnlyFromACopyOfTheSameOutput(t *testing.T) {
 		t.Errorf("after Release: %v", err)
 	}
 }
+
+func TestMetadataIsNotAwaitedFromACopyThatTheTrackerHasDropped(t *testing.T) {
+	t.Parallel()
+	for _, silent := range []bool{false, true} {
+		c := newCluster(t).add(1, 10)
+		server := c.serveOn(testenv.Listen(t))
+		var dials atomic.Int64
+		f := c.fetcher(fetcher.Options{RetryWait: time.Hour, Timeout: time.Hour, Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if dials.Add(1) > 1 && silent {
+				<-ctx.Done()
+			}
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		}})
+		request := c.request(server.Addr().String())
+		request.Locator = new(movedOnce) // which lists nothing
+		block, err := c.start(f, request).Next(c.ctx)
+		must(t, errors.Join(err, server.Close()))
+		if _, err := block.Metadata(c.ctx); shuffle.KindOf(err) != shuffle.ErrLost {
+			t.Errorf("silent %v: got %v", silent, err)
+		}
+	}
+}
+
+func TestPrefetchedMetadataNeedsNoFurtherRequest(t *testing.T) {
+	const maps = 30
+	c := newCluster(t).add(maps, 10, 300<<10).withSchemas()
+	var calls, received atomic.Int64
+	f := c.fetcher(fetcher.Options{Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return &describeCounter{Conn: conn, calls: &calls, bytes: &received}, err
+	}})
+	request := c.request(c.serve())
+	request.PrefetchMetadata = true
+	read := c.start(f, request)
+	testenv.Until(t, "all metadata has been asked for", func() bool { return calls.Load() >= maps })
+	for block, err := range read.All(c.ctx) {
+		must(t, err)
+		c.checkMetadata(block)
+	}
+	if calls.Load() != maps {
+		t.Errorf("%d requests", calls.Load())
+	}
+}

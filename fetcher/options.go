@@ -147,6 +147,10 @@ type ReadOptions struct {
 	// Spread has each read prefer copies at random, not the first of a source's Locations,
 	// so that many reads of one output load its nodes evenly. A local copy still comes first.
 	Spread bool
+	// PrefetchMetadata asks for each map's metadata together with its first blocks, for a
+	// consumer that calls Block.Metadata on all of them. That call then seldom waits, or
+	// fails because a node died after its blocks had arrived.
+	PrefetchMetadata bool
 	// MaxBytes bounds the bytes that the read has asked for or holds. The default
 	// is 48 MiB; the least is one piece.
 	MaxBytes int64

@@ -50,6 +50,9 @@ func (s *suppliers) fetch(b *plan.Batch) {
 		}
 		from.remote.open(f.acquire(b.Node.Addr), s.read)
 	}
+	if s.read.options.PrefetchMetadata {
+		s.read.prefetchMetadata(b)
+	}
 	from.remote.fetch(b)
 }
 

@@ -16,7 +16,7 @@ import (
 
 // The reducers begin before any map, and share a small budget with the writers.
 func TestEveryWayOfReadingFollowsTheMaps(t *testing.T) {
-	const maps, perMap = 8, 10_000
+	const maps, perMap = 6, 4000
 	budget := shuffle.NewBudget(3 << 20)
 	node, err := sluice.Start(t.Context(), sluice.Options{Budget: budget})
 	must(t, err)

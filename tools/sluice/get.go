@@ -78,7 +78,7 @@ finds lost, and waits for that map to be put again.`,
 			if *follow {
 				err = c.follow(ctx, &request, fail)
 			} else {
-				request.Sources, err = c.locate(ctx, scope, partitions, *wait)
+				err = c.locate(ctx, &request, scope, *wait)
 			}
 			if err == nil {
 				err = c.deliver(ctx, request, *path, *stream, cmd.OutOrStdout())
@@ -117,24 +117,28 @@ func parsePartitions(text string) (shuffle.Range, error) {
 	return partitions, nil
 }
 
-func (c *client) locate(ctx context.Context, scope shuffle.Scope, partitions shuffle.Range, wait bool) ([]shuffle.Source, error) {
+// locate gives a request its sources.
+func (c *client) locate(ctx context.Context, request *fetcher.Request, scope shuffle.Scope, wait bool) error {
 	if output, ok := scope.Output(); ok {
 		addr, err := c.service()
-		return []shuffle.Source{{Map: output.Map, Attempt: output.Attempt, Locations: []shuffle.Location{{Addr: addr}}}}, err
+		request.Sources = []shuffle.Source{{Map: output.Map, Attempt: output.Attempt, Locations: []shuffle.Location{{Addr: addr}}}}
+		return err
 	}
 	id, _ := scope.Shuffle()
 	if wait {
 		if err := c.tracker.Wait(ctx, id); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	found, err := c.tracker.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: partitions})
+	found, err := c.tracker.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: request.Partitions})
 	if errors.Is(err, shuffle.ErrNotRegistered) {
-		return nil, cli.Hint(err, "Put what is missing, or give --wait.")
+		return cli.Hint(err, "Put what is missing, or give --wait or --follow.")
 	} else if err != nil {
-		return nil, err
+		return err
 	}
-	return found.Sources, nil
+	request.Sources = found.Sources
+	request.Locator = c.newLocator(request, found.Epoch)
+	return nil
 }
 
 func (c *client) stream(ctx context.Context, request fetcher.Request, w io.Writer) error {

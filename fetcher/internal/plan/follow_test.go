@@ -156,3 +156,14 @@ func TestASilentNodeIsLeftForAnotherCopyOnce(t *testing.T) {
 		t.Errorf("done %v, and lost %v", r.Done(), losses)
 	}
 }
+
+// The tracker tells of an output once, so the read must remember that while it fails.
+func TestAnOutputThatIsRegisteredAgainWhileItFailsIsTriedAgain(t *testing.T) {
+	r := newRig(t, piece)
+	r.follow(Config{}, 2, 1)
+	r.add(r.source(0, 0, "a", 100))
+	r.wantSent("a:0")
+	r.add(r.source(0, 0, "a", 100))
+	r.returnAll(failing(shuffle.ErrLost))
+	r.wantServed("a:0", "0.0")
+}

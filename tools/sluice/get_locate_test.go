@@ -1,7 +1,11 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -41,4 +45,26 @@ func TestGetFollowsMapsThatAreLostAndPutAgain(t *testing.T) {
 	}
 	expectExit(t, testbin.Run(t, append(get, "--wait")...), 2, "--wait and --follow")
 	expectExit(t, testbin.Run(t, "get", "etl/0/0", "0", "--follow"), 2, "whole shuffle")
+}
+
+// The partition is larger than what get reads ahead, so it still needs a node when it goes on.
+func TestASlowGetMovesToACopyThatIsNewerThanItself(t *testing.T) {
+	head, dirs := testbin.Start(t, "tracker"), []string{t.TempDir(), t.TempDir()}
+	old, heir := testbin.Start(t, "serve", "--dir", dirs[0]), testbin.Start(t, "serve", "--dir", dirs[1])
+	want := testenv.Bytes(1, 56<<20)
+	testbin.Output(t, "put", "etl/0/0", fileWith(t, string(want)), "--maps", "1", "--tracker", head.Addr, "--dir", dirs[0], "--addr", old.Addr)
+	get := testbin.Command(t, "get", "etl/0", "0", "--tracker", head.Addr, "--stream", "--retry-wait", "1h")
+	stdout, err := get.StdoutPipe()
+	testenv.Must(t, errors.Join(err, get.Start()))
+	defer get.Process.Kill()
+	output := bufio.NewReader(stdout)
+	_, err = output.Peek(1)
+	testenv.Must(t, err)
+
+	testbin.Output(t, "copy", "--from", old.Addr, "--dir", dirs[1], "--addr", heir.Addr, "--tracker", head.Addr)
+	old.Kill()
+	got, err := io.ReadAll(output)
+	if err := errors.Join(err, get.Wait()); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("got %d bytes of %d: %v", len(got), len(want), err)
+	}
 }

@@ -21,7 +21,7 @@ func (c *client) follow(ctx context.Context, request *fetcher.Request, fail func
 		return err
 	}
 	request.Feed = follower
-	request.Locator = currentAttempts{c.tracker, wire.TrackerLocate{Shuffle: id, Epoch: follower.Epoch(), Partitions: request.Partitions}}
+	request.Locator = c.newLocator(request, follower.Epoch())
 	request.OnLostAll = func(lost []*shuffle.BlockError) {
 		if _, err := c.tracker.ReportLost(ctx, id, lost); err != nil {
 			fail(fmt.Errorf("%w; and the tracker could not be told: %w", lost[0], err))
@@ -30,19 +30,29 @@ func (c *client) follow(ctx context.Context, request *fetcher.Request, fail func
 	return nil
 }
 
-// currentAttempts is a Locator that finds the copies of each map's current attempt. Without
-// it, a read would wait for a rerun of a map that has a copy newer than the read.
-type currentAttempts struct {
+// A locator finds the copies that are made while get runs, as when a node is drained.
+type locator struct {
 	tracker *tracker.Client
 	request wire.TrackerLocate
+	// found has the outputs to keep to, by map. If it is nil, each map's current attempt is taken.
+	found []shuffle.Source
 }
 
-func (l currentAttempts) Locate(ctx context.Context, maps []int) ([]shuffle.Source, error) {
+func (c *client) newLocator(request *fetcher.Request, epoch uint64) locator {
+	return locator{c.tracker, wire.TrackerLocate{Shuffle: request.Shuffle, Epoch: epoch, Partitions: request.Partitions}, request.Sources}
+}
+
+func (l locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, error) {
 	l.request.Maps = maps
 	attempts, err := member.Locate(ctx, l.tracker, l.request)
-	return slices.CompactFunc(attempts, func(a, b shuffle.Source) bool { return a.Map == b.Map }), err
+	if l.found == nil {
+		return slices.CompactFunc(attempts, func(a, b shuffle.Source) bool { return a.Map == b.Map }), err
+	}
+	return slices.DeleteFunc(attempts, func(s shuffle.Source) bool {
+		return s.Map >= len(l.found) || s.Attempt != l.found[s.Map].Attempt || s.Content != l.found[s.Map].Content
+	}), err
 }
 
-func (currentAttempts) Wait(context.Context) error {
+func (locator) Wait(context.Context) error {
 	return shuffle.ErrUnsupported.Errorf("only a node that has joined the tracker hears of losses")
 }
