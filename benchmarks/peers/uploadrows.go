@@ -32,7 +32,7 @@ func copiesRow() (r row) {
 	r.Row, r.Title = "upload-copies", "Two copies against one"
 	r.Text = "A node writes and commits 4 outputs of 64 MiB, which the tracker places on three others. CPU is that of all four, from\n" +
 		"`Create` to the end of `Commit`. The target is for writers that keep no copy. A writer's own copy needs no upload, so\n" +
-		"the first remote copy beside it costs more than it does."
+		"the ratio to that has no target."
 	r.peers, r.cases, r.enter = []string{"remote-1", "remote-2", "local-1", "local-2"}, outputsOf(64*mib, 4), (*lab).enterCopies
 	r.Columns = []report.Metric{report.OutputCPU, report.Megabytes}
 	r.Goals = slices.Concat(each(report.Goal{Metric: report.OutputCPU, Against: []string{"remote-1"}, AtMost: 2.2}, r.cases, "remote-2"),

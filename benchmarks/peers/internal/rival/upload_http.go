@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 )
 
 // putPath holds an upload's number and checksum, and the size of the reads that the
@@ -46,12 +47,14 @@ func NewHTTPUploader(addr string, readSize int) Uploader {
 }
 
 func (u *httpUploader) Upload(ctx context.Context, number int64, file Upload) error {
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
+	// The transport closes the body, and uses sendfile only if that is a bare *os.File.
+	body, err := os.Open(file.Name())
+	if err != nil {
 		return err
 	}
-	// The transport sees through a NopCloser to the file.
+	defer body.Close()
 	url := "http://" + u.addr + fmt.Sprintf(putPath, number, file.Sum, u.readSize)
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, url, io.NopCloser(file.File))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, url, body)
 	if err != nil {
 		return err
 	}
