@@ -281,7 +281,7 @@ func (p *put) explain(added tracker.Added, err error) error {
 	switch {
 	case errors.Is(err, shuffle.ErrLost):
 		return cli.Hint(shuffle.ErrLost.Errorf("the tracker refused %v: its shuffle was registered anew meanwhile", p.id), "Repeat this put if it belongs to the new run.")
-	case errors.Is(err, replica.ErrTooFewCopies):
+	case errors.Is(err, replica.ErrTooFewCopies) && !errors.Is(err, shuffle.ErrUnauthorized):
 		return cli.Hint(err, `Uploads need enough services that run with --uploads and have room; "sluice ls --tracker ADDR --nodes" lists those that have joined.`)
 	case err != nil:
 		return err
