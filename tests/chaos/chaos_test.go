@@ -123,6 +123,7 @@ func (r *run) lacking(cards []card) []string {
 		retried, failedOver, readLocally, spilled, cancelled, copiedNode, ranAgain, refused+"removed", refused+"lost", refused+"corrupt",
 		tookStandby, gatheredShared, retainedBlocks, leftSilentService, returnedWithFiles, announced, idledPastLease,
 		commitRefused(straggler, shuffle.ErrLost.Name()), commitRefused(retiredWriter, shuffle.ErrLost.Name())))
+	lacking = append(lacking, r.lackingUploads()...)
 	if r.peak < *connections {
 		lacking = append(lacking, fmt.Sprintf("%d connections at once, only %d", *connections, r.peak))
 	}

@@ -43,6 +43,9 @@ type job struct {
 	// MayBeLost says that the service may be withdrawn, and MayExist that it may hold
 	// the files of an earlier run.
 	MayBeLost, MayExist bool
+	// UploadTo has the writer send two copies to nodes that the tracker picks, or for some
+	// outputs to these two.
+	UploadTo []string
 }
 
 func (j *job) command(ctx context.Context) (*exec.Cmd, error) {

@@ -31,10 +31,12 @@ type cluster struct {
 	nodes    []*sluice.Node
 
 	tombstoneTTL time.Duration
+	route        string // the name under which faults on the way to its services are counted
+	smallDisk    string // the directory of the service whose disk can be filled, if any
 }
 
 func (r *run) newCluster(trackerName string, tombstoneTTL time.Duration, flags ...string) *cluster {
-	return &cluster{tracker: r.newTracker(trackerName, append(flags, "--tombstone-ttl", tombstoneTTL.String())...), tombstoneTTL: tombstoneTTL}
+	return &cluster{tracker: r.newTracker(trackerName, append(flags, "--tombstone-ttl", tombstoneTTL.String())...), tombstoneTTL: tombstoneTTL, route: toService}
 }
 
 func (r *run) newMainCluster() *cluster {

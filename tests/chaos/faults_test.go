@@ -13,6 +13,7 @@ import (
 // Where a proxy leads.
 const (
 	toService = "service"
+	toUploads = "service that takes uploads"
 	toTracker = "tracker"
 	toSpark   = "Spark's protocol"
 )

@@ -18,8 +18,11 @@ import (
 
 // path returns where a writer commits one of an output's two files.
 func (m *model) path(id shuffle.OutputID, extension string) string {
-	return filepath.Join(m.homeOf(id.Attempt).dir, id.App, fmt.Sprint("shuffle_", id.Shuffle),
-		fmt.Sprintf("shuffle_%d_%d_%d.%s", id.Shuffle, id.Map, id.Attempt, extension))
+	return filepath.Join(m.homeOf(id.Attempt).dir, relativePath(id, extension))
+}
+
+func relativePath(id shuffle.OutputID, extension string) string {
+	return filepath.Join(id.App, fmt.Sprint("shuffle_", id.Shuffle), fmt.Sprintf("shuffle_%d_%d_%d.%s", id.Shuffle, id.Map, id.Attempt, extension))
 }
 
 // outputs lists the index files of the apps that match a pattern.

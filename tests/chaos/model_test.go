@@ -72,7 +72,9 @@ type model struct {
 	// run again. Any other may never lose a map.
 	lossy bool
 	homes [2]int // the services that writers commit to
-	spare int    // the one that gets copies
+	// uploads is set if writers upload their outputs, and commit to no service's directory.
+	uploads bool
+	spare   int // the one that gets copies
 
 	mu         sync.Mutex
 	launched   map[shuffle.OutputID]bool

@@ -105,6 +105,7 @@ func newRun(t *testing.T, seed uint64) *run {
 		{r.newSideCluster("for absences", "--dir", t.TempDir()), (*driver).absenceScene},
 		{r.newSideCluster("without stored state"), (*driver).amnesiaScene},
 		{r.newSideCluster("for idle apps", "--dir", t.TempDir(), "--expiry", "1s"), (*driver).idleScene},
+		{r.newUploadCluster(), (*driver).uploadScene},
 	}
 	r.slots = make([]atomic.Pointer[model], mainDrivers+len(r.sides))
 	return r

@@ -45,7 +45,7 @@ func (r *run) newTracker(name string, flags ...string) *server {
 }
 
 func (r *run) newService(c *cluster, name string, flags ...string) *server {
-	s := &server{t: r.t, name: name, dir: r.t.TempDir(), proxy: r.newProxy(toService), sparkProxy: r.newProxy(toSpark)}
+	s := &server{t: r.t, name: name, dir: r.t.TempDir(), proxy: r.newProxy(c.route), sparkProxy: r.newProxy(toSpark)}
 	root := r.t.TempDir()
 	s.sparkDir = filepath.Join(root, "blockmgr-1")
 	s.args = append([]string{"serve", "--dir", s.dir, "--spark-dir", root, "--join", c.tracker.proxy.Addr(), "--advertise", s.proxy.Addr()}, flags...)

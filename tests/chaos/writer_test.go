@@ -22,6 +22,11 @@ func (m *model) newJob(maps []int, attempt int64) job {
 	defer m.mu.Unlock()
 	at := m.homeOf(attempt)
 	j := job{Contents: m.contents, Dir: at.dir, Service: at.proxy.Addr(), Tracker: m.tracker.proxy.Addr(), MayBeLost: m.withdrawn, MayExist: m.reused}
+	if m.uploads {
+		for _, s := range m.services[:2] {
+			j.UploadTo = append(j.UploadTo, s.proxy.Addr())
+		}
+	}
 	for _, i := range maps {
 		j.Outputs = append(j.Outputs, m.id.Output(i, attempt))
 		m.launched[m.id.Output(i, attempt)] = true
@@ -31,12 +36,17 @@ func (m *model) newJob(maps []int, attempt int64) job {
 
 func (j *job) nodeOptions() sluice.Options {
 	options := nodeOptions()
-	options.Tracker, options.Dirs, options.Advertise, options.Service = j.Tracker, []string{j.Dir}, j.Service, true
+	options.Tracker = j.Tracker
+	if len(j.UploadTo) == 0 {
+		options.Dirs, options.Advertise, options.Service = []string{j.Dir}, j.Service, true
+	}
 	return options
 }
 
+const fullLine = "full"
+
 // runWriter prints "-" as it begins each output, and the map's number once Commit
-// has succeeded. It fails on an error that no fault explains.
+// has succeeded, or fullLine if a disk was full. It fails on an error that no fault explains.
 func (j *job) runWriter(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, hang)
 	defer cancel()
@@ -53,6 +63,8 @@ func (j *job) runWriter(ctx context.Context) error {
 		}
 		if err == nil {
 			fmt.Println(id.Map)
+		} else if len(j.UploadTo) > 0 && errors.Is(err, shuffle.ErrNoSpace) {
+			fmt.Println(fullLine)
 		} else if !j.explains(err) {
 			return fmt.Errorf("writing %v: %w", id, err)
 		}
@@ -67,7 +79,14 @@ func (j *job) explains(err error) bool {
 // write fills every other output in order, and the rest through spills.
 func (j *job) write(ctx context.Context, node *sluice.Node, id shuffle.OutputID) (*sluice.Writer, error) {
 	inOrder := id.Map%2 == 0
-	w, err := node.Create(ctx, id, sluice.WriteOptions{InOrder: inOrder, MaxBytes: 256 << 10})
+	options := sluice.WriteOptions{InOrder: inOrder, MaxBytes: 256 << 10}
+	if len(j.UploadTo) > 0 {
+		options.Remote, options.Copies = true, 2
+		if needsSmallDisk(id) {
+			options.UploadTo = j.UploadTo
+		}
+	}
+	w, err := node.Create(ctx, id, options)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +126,7 @@ func (r *run) spawnWriter(ctx context.Context, rng *rand.Rand, m *model, maps []
 	if err != nil {
 		return err
 	}
+	cmd.Env = append(cmd.Env, "TMPDIR="+r.scratch)
 	out, log := &fuse{cmd: cmd, lines: -1}, new(strings.Builder)
 	if rng.IntN(3) == 0 {
 		out.lines, out.delay = rng.IntN(2*len(maps)-1), time.Duration(rng.IntN(3000))*time.Microsecond
@@ -122,6 +142,8 @@ func (r *run) spawnWriter(ctx context.Context, rng *rand.Rand, m *model, maps []
 		if i, err := strconv.Atoi(line); err == nil {
 			m.with(func() { m.acked[m.id.Output(i, attempt)] = true })
 			r.events.add("outputs committed")
+		} else if line == fullLine {
+			r.events.add(uploadRefused)
 		}
 	}
 	return nil
