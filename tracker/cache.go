@@ -44,12 +44,21 @@ func (c *cached) cost() int64 {
 
 // A cache keeps the halves that were used last, within limit bytes.
 type cache struct {
-	limit int64
+	limit     int64
+	keepSmall bool // for tests
 
 	mu    sync.Mutex
 	byKey map[cacheKey]*list.Element
 	order list.List // of *cached, last used first
 	bytes int64
+}
+
+// worthKeeping reports whether an answer costs more to send again than to cache.
+// Small ones are of short shuffles, and a client that is not told of their removal
+// would fill its cache with them.
+func (c *cache) worthKeeping(maps, sizes int) bool {
+	const smallMaps, smallSizes = 32, 1024
+	return c.keepSmall || maps > smallMaps || sizes > smallSizes
 }
 
 func (c *cache) get(key cacheKey) *cached {

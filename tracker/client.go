@@ -132,12 +132,15 @@ func (r remote) Call(ctx context.Context, kind wire.Kind, request, reply wire.Me
 // and its callers share no memory.
 type direct struct{ registry *Registry }
 
+// smallMessage is room for most requests and replies, in bytes.
+const smallMessage = 128
+
 func (d direct) Call(ctx context.Context, kind wire.Kind, request, reply wire.Message) error {
-	message, err := d.registry.Answer(ctx, Request{Kind: kind, Body: request.Append(nil)})
+	message, err := d.registry.Answer(ctx, Request{Kind: kind, Body: request.Append(make([]byte, 0, smallMessage))})
 	if err != nil || reply == nil {
 		return err
 	}
-	return reply.Decode(message.Append(nil))
+	return reply.Decode(message.Append(make([]byte, 0, smallMessage)))
 }
 
 func (direct) Close() error { return nil }

@@ -20,7 +20,13 @@ func (h hooked) Call(ctx context.Context, kind wire.Kind, request, reply wire.Me
 }
 
 func (r *Registry) HookedClient(options ClientOptions, hook Hook) *Client {
-	return newClient(hooked{direct{r}, hook}, options)
+	return newClient(hooked{direct{r}, hook}, options).CachingSmallAnswers()
+}
+
+// CachingSmallAnswers lets a test reach the cache with few maps.
+func (c *Client) CachingSmallAnswers() *Client {
+	c.cache.keepSmall = true
+	return c
 }
 
 func (c *Client) CachedBytes() int64 { return c.cache.bytes }

@@ -131,7 +131,7 @@ func (r *rig) client(name string) *tracker.Client {
 		c, err = tracker.NewClient("rig", tracker.ClientOptions{RetryWait: time.Millisecond, Dial: r.dial})
 		must(r.tb, err)
 	}
-	r.clients[name] = c
+	r.clients[name] = c.CachingSmallAnswers()
 	r.tb.Cleanup(func() { _ = c.Close() })
 	return c
 }

@@ -141,6 +141,9 @@ func (c *Client) fetch(ctx context.Context, key cacheKey, request wire.TrackerLo
 			break
 		}
 	}
+	if !c.cache.worthKeeping(a.maps, len(a.sizes)) {
+		return &a, nil
+	}
 	if !request.HaveSizes {
 		c.cache.put(&cached{key: key, stamp: request.Stamp, sizes: a.sizes})
 	}

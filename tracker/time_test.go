@@ -114,7 +114,7 @@ func TestReuseOfAnID(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, registry := t.Context(), filled(t, 1, 1)
-				c, reader := registry.Client(), registry.Client()
+				c, reader := registry.Client(), registry.Client().CachingSmallAnswers()
 				old, err := reader.Lookup(ctx, first)
 				must(t, err)
 				must(t, remove(t, c))

@@ -24,7 +24,7 @@ const (
 
 // append gives the node a length, so that it can grow at its end.
 func (n *TrackerNode) append(b []byte) []byte {
-	fields := appendInt(appendInt(appendTrackerLocation(nil, n.Location), n.Free), n.Total)
+	fields := appendInt(appendInt(appendTrackerLocation(make([]byte, 0, 96), n.Location), n.Free), n.Total)
 	return appendBytes(b, appendBool(appendBool(append(fields, n.Condition), n.Uploads), n.Draining))
 }
 

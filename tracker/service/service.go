@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"sync"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/engine"
@@ -28,6 +27,8 @@ type service struct {
 
 // turnTime ends the turn of a call that waits for a stuck disk.
 const turnTime = time.Second
+
+func (s service) endTurn() { <-s.building }
 
 func (service) Handles(kind wire.Kind) bool { return kind.IsTracker() }
 
@@ -51,9 +52,12 @@ func (s service) Call(ctx context.Context, call engine.Call) (wire.Message, erro
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		done := sync.OnceFunc(func() { <-s.building })
-		defer time.AfterFunc(turnTime, done).Stop()
-		defer done()
+		turn := time.AfterFunc(turnTime, s.endTurn)
+		defer func() {
+			if turn.Stop() {
+				s.endTurn()
+			}
+		}()
 	}
 	reply, err := s.registry.Answer(ctx, request)
 	// From afar that is a restart, and worth a retry. An engine that stops cancels polls.

@@ -78,7 +78,7 @@ type addition struct {
 
 // storeAddition is store for a list that differs from the map's by one new output.
 func (s *State) storeAddition(t *table, index int, list []output, added output) {
-	history := append(t.additions[index], addition{before: t.maps[index].version, place: added.place, group: added.group})
+	history, before := t.additions[index], t.maps[index].version
 	s.store(t, index, list)
 	if len(list) == 1 {
 		return
@@ -86,7 +86,7 @@ func (s *State) storeAddition(t *table, index int, list []output, added output) 
 	if t.additions == nil {
 		t.additions = map[int][]addition{}
 	}
-	t.additions[index] = history
+	t.additions[index] = append(history, addition{before: before, place: added.place, group: added.group})
 }
 
 // onlyAddedSince reports whether the maps have had no change but additions since

@@ -124,12 +124,7 @@ func (c *chooser) choose(index int, e *entry) []output {
 	for pinned && len(list) > 0 && list[0].attempt != c.pins[0].Attempt {
 		list = list[1:]
 	}
-	for i := range list {
-		if list[i].group != list[0].group {
-			return list[:i]
-		}
-	}
-	return list
+	return firstGroup(list)
 }
 
 func (t *table) missing(maps shuffle.Range, pins []wire.TrackerPin) (missing wire.TrackerMissing) {

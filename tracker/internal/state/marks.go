@@ -41,6 +41,8 @@ type mark struct {
 	// Of an app: it has registered a shuffle since, so the mark now only dates
 	// completions.
 	lifted bool
+	// Of a shuffle: the batch for all of whose removals it stands, or nil.
+	batch *batch
 }
 
 func appMark(app string) markKey { return markKey{kind: markApp, app: app} }
@@ -83,24 +85,44 @@ func (s *State) setMark(m *mark) {
 	if old := s.marks[m.key]; old != nil {
 		s.markOrder.Remove(old)
 	}
-	s.marks[m.key] = s.markOrder.PushBack(m)
+	if id, ok := m.key.shuffle(); ok {
+		s.takeFromBatch(id)
+	}
 	s.recordMark(m)
-	if len(s.marks) > s.config.MaxMarks {
+	s.keepMark(m)
+	if len(s.marks)+s.batched > s.config.MaxMarks {
 		s.forgetOldest()
+	}
+}
+
+// keepMark remembers m as the newest mark.
+func (s *State) keepMark(m *mark) {
+	s.marks[m.key] = s.markOrder.PushBack(m)
+	if m.key.kind == markShuffle {
+		s.noteRemoval(m)
 	}
 }
 
 // Forget drops the removals and losses from before a time.
 func (s *State) Forget(before time.Time) {
-	for len(s.marks) > 0 && s.markOrder.Front().Value.(*mark).latest().Before(before) {
+	for s.markOrder.Len() > 0 && s.markOrder.Front().Value.(*mark).latest().Before(before) {
 		s.forgetOldest()
 	}
 }
 
 func (s *State) forgetOldest() {
-	m := s.markOrder.Remove(s.markOrder.Front()).(*mark)
-	delete(s.marks, m.key)
+	oldest := s.markOrder.Front()
+	m := oldest.Value.(*mark)
 	s.remembered = max(s.remembered, m.epoch)
 	s.version++
-	s.recordMarkGone(m)
+	if m.batch == nil {
+		s.markOrder.Remove(oldest)
+		delete(s.marks, m.key)
+		s.recordMarkGone(m)
+		return
+	}
+	for id := range m.batch.all() {
+		s.takeFromBatch(id)
+		s.recordMarkGone(&mark{key: shuffleMark(id)})
+	}
 }

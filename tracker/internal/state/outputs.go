@@ -220,6 +220,16 @@ func (s *State) add(t *table, status *shuffle.MapStatus) error {
 	return nil
 }
 
+// firstGroup returns the first of the outputs, and its copies.
+func firstGroup(list []output) []output {
+	for i := range list {
+		if list[i].group != list[0].group {
+			return list[:i]
+		}
+	}
+	return list
+}
+
 // groups returns the groups of the outputs, as a set of bits.
 func groups(list []output) (set uint32) {
 	for _, o := range list {

@@ -29,7 +29,7 @@ func (s *State) findRegistration(id shuffle.ID, epoch uint64, forgotten shuffle.
 
 // lastRemoval returns the mark of the latest removal of a shuffle or its app, or nil.
 func (s *State) lastRemoval(id shuffle.ID) *mark {
-	app, own := s.mark(appMark(id.App)), s.mark(shuffleMark(id))
+	app, own := s.mark(appMark(id.App)), s.removal(id)
 	if own == nil || app != nil && app.epoch > own.epoch {
 		return app
 	}

@@ -18,7 +18,7 @@ func (s *State) RemoveShuffle(id shuffle.ID, now time.Time) error {
 	case shuffle.ErrRemoved:
 		earlier = s.lastRemoval(id)
 		if earlier.lifted {
-			earlier = s.mark(shuffleMark(id))
+			earlier = s.removal(id)
 		}
 	default:
 		return err

@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -25,21 +24,6 @@ type repairQueue map[repairKey]struct{}
 type repairKey struct {
 	t *table
 	rowKey
-}
-
-// copiesByGroup yields the copies of each of a map's attempts.
-func copiesByGroup(list []output) iter.Seq[[]output] {
-	return func(yield func([]output) bool) {
-		for start, end := 0, 1; start < len(list); end++ {
-			if end < len(list) && list[end].group == list[start].group {
-				continue
-			}
-			if !yield(list[start:end]) {
-				return
-			}
-			start = end
-		}
-	}
 }
 
 // holders are the addresses of an output's copies, by the status of their nodes.
@@ -112,7 +96,9 @@ func (h *holders) repairers(index int) []string {
 func (s *State) assess(t *table, index int) {
 	var buf [shuffle.MaxCopies]output
 	var found []shortage
-	for copies := range copiesByGroup(t.maps[index].list(buf[:0])) {
+	for list := t.maps[index].list(buf[:0]); len(list) > 0; {
+		copies := firstGroup(list)
+		list = list[len(copies):]
 		h := s.holdersOf(t, copies)
 		if need := s.need(&h, max(1, int(copies[0].want))); need > 0 {
 			found = append(found, shortage{group: copies[0].group, need: need, repairers: h.repairers(index)})

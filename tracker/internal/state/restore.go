@@ -96,7 +96,7 @@ func (r *restorer) restoreMark(m *mark) {
 		if age < 0 {
 			r.recordMark(m)
 		}
-		r.marks[m.key] = r.markOrder.PushBack(m)
+		r.keepMark(m)
 	}
 }
 

@@ -47,7 +47,12 @@ type State struct {
 	bytes             int64
 
 	marks     map[markKey]*list.Element
-	markOrder list.List // of *mark, oldest first
+	markOrder list.List // of *mark, oldest first; one for each of marks and batches
+
+	batches        map[batchKey][]*batch // oldest first
+	batched        int                   // removals in them
+	latestRemovals [exactRemovals]*mark  // a ring
+	nextRemoval    int
 
 	leases map[string]lease // by app
 
@@ -95,7 +100,8 @@ func New(config Config) *State {
 	return &State{
 		config: config, epoch: config.Epoch, remembered: config.Epoch, version: 1,
 		apps: map[string]map[int]*table{}, marks: map[markKey]*list.Element{}, leases: map[string]lease{},
-		nodes: map[NodeKey]NodeStatus{}, repairs: map[string]map[string]repairQueue{},
+		batches: map[batchKey][]*batch{},
+		nodes:   map[NodeKey]NodeStatus{}, repairs: map[string]map[string]repairQueue{},
 	}
 }
 
@@ -146,7 +152,7 @@ func (s *State) checkAbsent(id shuffle.ID) error {
 	if m := s.mark(appMark(id.App)); m != nil && !m.lifted {
 		return shuffle.ErrRemoved.Errorf("app %s was removed at %s, and shuffle %v with it", id.App, m.time(), id)
 	}
-	if m := s.mark(shuffleMark(id)); m != nil {
+	if m := s.removal(id); m != nil {
 		return shuffle.ErrRemoved.Errorf("shuffle %v was removed, or expired, at %s", id, m.time())
 	}
 	return nil
@@ -182,6 +188,9 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 	if removal := s.lastRemoval(t.id); removal != nil {
 		t.firstEpoch = max(t.firstEpoch, removal.epoch)
 	}
+	if b := s.batchOf(t.id); b != nil {
+		b.sealed = true
+	}
 	s.recordTable(t)
 	s.noteIfComplete(t)
 	if app := s.mark(appMark(m.Shuffle.App)); app != nil && !app.lifted {
@@ -193,7 +202,7 @@ func (s *State) Register(m *wire.TrackerRegister, now time.Time) error {
 
 // checkFree fails if a shuffle or its app was removed too lately to be reused.
 func (s *State) checkFree(id shuffle.ID, now time.Time) error {
-	for _, m := range [...]*mark{s.mark(appMark(id.App)), s.mark(shuffleMark(id))} {
+	for _, m := range [...]*mark{s.mark(appMark(id.App)), s.removal(id)} {
 		if left := s.takenFor(m, now); left > 0 {
 			return fmt.Errorf("%w; pick another id, or wait %v until this one is free", s.checkAbsent(id), left.Truncate(time.Second)+time.Second)
 		}
