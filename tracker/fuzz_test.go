@@ -34,6 +34,11 @@ func FuzzAnswer(f *testing.F) {
 		wire.KindTrackerRemoveOutputs:  &wire.TrackerRemoveOutputs{Shuffle: id, Copies: []wire.TrackerCopy{{Location: at("a")}}},
 		wire.KindTrackerRetire:         &wire.TrackerLoss{Name: "a:1"},
 		wire.KindTrackerLease:          &wire.TrackerLease{Millis: 1},
+		wire.KindTrackerFollow:         &wire.TrackerFollow{Shuffle: id, Partitions: shuffle.Partition(1), Pins: []wire.TrackerPin{{Map: 1}}},
+		wire.KindTrackerPlace:          &wire.TrackerPlace{Count: 2, Holders: []string{"a:1"}},
+		wire.KindTrackerAddCopies:      &wire.TrackerAddCopies{Output: id.Output(0, 1), Content: 7, Want: 3, Locations: []shuffle.Location{at("a"), at("b")}, Sizes: []shuffle.Size{1, 2}},
+		wire.KindTrackerRepairs:        &wire.TrackerRepairs{Addr: "a:1", Limit: 9},
+		wire.KindTrackerPurge:          &wire.TrackerPurge{Shuffle: id, Except: "a:1"},
 	} {
 		f.Add(uint8(kind), m.Append(nil))
 	}
@@ -59,7 +64,7 @@ func FuzzAnswer(f *testing.F) {
 			t.Fatal(err)
 		}
 		must(t, c.RemoveApp(ctx, "app"))
-		if after := registry.Stats(); after.Bytes != before.Bytes || after.Outputs != 2 || after.Shuffles != 1 {
+		if after := registry.Stats(); after.Bytes != before.Bytes || after.Outputs != 2 || after.Shuffles != 1 || after.ShortOutputs != 0 {
 			t.Fatalf("from %+v to %+v", before, after)
 		}
 	})

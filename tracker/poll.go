@@ -113,6 +113,8 @@ func (ms *members) begin(p *poll) error {
 		at := state.NodeKey{App: p.app, Addr: addr}
 		if last := ms.byAddr[at]; last != nil {
 			m.reported = last.reported
+		} else {
+			m.reported = state.NodeUnknown
 		}
 		ms.byAddr[at] = m
 		ms.reportLocked(at, m, m.status(now, ms.repairAfter))

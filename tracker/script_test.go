@@ -3,14 +3,17 @@ package tracker_test
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // TestScripts plays testdata/scripts. A line is "COMMAND -> OUTCOME"; script.run
@@ -34,7 +37,7 @@ func TestScripts(t *testing.T) {
 func play(t *testing.T, r *rig, path string, restart bool) {
 	text, err := os.ReadFile(path)
 	must(t, err)
-	s := script{t: t, rig: r, id: id, epochs: map[string]uint64{"first": 1}}
+	s := script{t: t, rig: r, id: id, epochs: map[string]uint64{"first": 1}, nodes: map[string]wire.TrackerNode{}}
 	for n, line := range strings.Split(string(text), "\n") {
 		command, want, _ := strings.Cut(line, "->")
 		words := strings.Fields(command)
@@ -52,6 +55,9 @@ func play(t *testing.T, r *rig, path string, restart bool) {
 		}
 		if restart {
 			r.restart()
+			for _, node := range s.nodes {
+				must(t, s.join(node))
+			}
 		}
 	}
 }
@@ -61,6 +67,7 @@ type script struct {
 	rig    *rig
 	id     shuffle.ID
 	epochs map[string]uint64
+	nodes  map[string]wire.TrackerNode // by address
 }
 
 func (s *script) number(text string) int {
@@ -104,6 +111,18 @@ func (s *script) run(command string, args []string) (any, error) {
 		return "", err
 	case "add": // OUTPUT LOCATION CONTENT SIZE,SIZE [EPOCH]
 		return s.add(args)
+	case "add-copies": // OUTPUT LOCATION,LOCATION CONTENT WANT [EPOCH]
+		return s.addCopies(args)
+	case "node": // ADDRESS up|draining|failing
+		node := wire.TrackerNode{Location: shuffle.Location{Addr: args[0]}, Draining: args[1] == "draining"}
+		if args[1] == "failing" {
+			node.Condition = wire.TrackerNodeFailing
+		}
+		return "", s.join(node)
+	case "repairs": // ADDRESS
+		return s.repairs(args[0])
+	case "retire": // ADDRESS
+		return c.Retire(ctx, "", args[0])
 	case "lookup": // PARTITIONS [MAPS] [PINNED-OUTPUT...]
 		return s.lookup(args)
 	case "remove-output": // OUTPUT LOCATION [CONTENT]
@@ -150,7 +169,50 @@ func (s *script) add(args []string) (string, error) {
 	if added.Ignored {
 		return fmt.Sprint("ignored, current ", added.Current), err
 	}
+	if added.Draining {
+		return fmt.Sprint("draining, current ", added.Current), err
+	}
 	return fmt.Sprint("current ", added.Current), err
+}
+
+func (s *script) addCopies(args []string) (string, error) {
+	output := s.output(args[0])
+	status := shuffle.MapStatus{Map: output.Map, Attempt: output.Attempt, Content: shuffle.ContentID(s.number(args[2])), Sizes: []shuffle.Size{1}}
+	if len(args) > 4 {
+		status.Epoch = s.epochs[args[4]]
+	}
+	var locations []shuffle.Location
+	for text := range strings.SplitSeq(args[1], ",") {
+		locations = append(locations, s.location(text))
+	}
+	added, err := s.rig.client("writer").AddCopies(s.t.Context(), s.id, status, locations, s.number(args[3]))
+	outcome := fmt.Sprint("copies ", added.Copies, ", current ", added.Current)
+	if added.Ignored {
+		outcome += ", ignored"
+	}
+	if added.Draining {
+		outcome += ", draining"
+	}
+	return outcome, err
+}
+
+// join makes one poll, which keeps a node in touch for the length of a script.
+func (s *script) join(node wire.TrackerNode) error {
+	s.nodes[node.Location.Addr] = node
+	return s.rig.client("writer").Call(s.t.Context(), wire.KindTrackerPoll, &wire.TrackerPoll{Session: rand.Uint64(), Node: node}, nil)
+}
+
+func (s *script) repairs(addr string) (string, error) {
+	for _, node := range s.nodes { // On a slow machine they may have fallen silent.
+		must(s.t, s.join(node))
+	}
+	repairs, _, err := s.rig.client("reader").Repairs(s.t.Context(), "", addr, 100)
+	var lines []string
+	for _, r := range repairs {
+		lines = append(lines, fmt.Sprintf("%d.%d #%d %v needs %d", r.Output.Map, r.Output.Attempt, r.Content, r.Holders, r.Need))
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "; "), err
 }
 
 func (s *script) lookup(args []string) (string, error) {

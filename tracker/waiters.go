@@ -154,7 +154,7 @@ func (r *Registry) await(ctx context.Context, w *waiters, limit time.Duration) e
 }
 
 // hold calls read until it says that the answer is due, or millis have passed. It
-// waits in between for news of key.
+// waits in between for news of the call's shuffle.
 func (r *Registry) hold(ctx context.Context, c *call, what awaited, millis int64, read func(now time.Time) (due bool, err error)) error {
 	key, deadline := waitersKey{c.about, what}, time.Now().Add(holdOf(millis))
 	for {

@@ -84,15 +84,18 @@ type followPage struct {
 
 // listRange fills the page with the maps that the cursor has yet to list.
 func (f *followPage) listRange() {
-	cursor := &f.reply.Cursor
-	candidates := make([]int, min(cursor.Unlisted, f.mostMaps()))
-	for i := range candidates {
-		candidates[i] = f.maps.End - cursor.Unlisted + i
+	c, most := chooser{pins: f.request.Pins}, f.mostMaps()
+	next := f.maps.End - f.reply.Cursor.Unlisted
+	available := make([]int, 0, min(most, f.t.done, f.maps.End-next))
+	for ; next < f.maps.End && len(available) < most; next++ {
+		if len(c.choose(next, &f.t.maps[next])) > 0 {
+			available = append(available, next)
+		}
 	}
-	cursor.Unlisted -= len(candidates)
-	if left := f.fill(candidates); len(left) > 0 {
-		cursor.Unlisted = f.maps.End - left[0]
+	if left := f.fill(available); len(left) > 0 {
+		next = left[0]
 	}
+	f.reply.Cursor.Unlisted = f.maps.End - next
 }
 
 // listArrivals fills the page with the maps that arrived after the cursor.
@@ -110,7 +113,8 @@ func (f *followPage) mostMaps() int {
 	return min(wire.TrackerMaxPageMaps, pageRoom/f.request.Partitions.Len())
 }
 
-// concerned returns, in ascending order, the follower's maps among some arrivals.
+// concerned returns, in ascending order, the follower's maps among some arrivals,
+// if they are still available.
 func (f *followPage) concerned(news []arrival) []int {
 	var maps []int
 	for _, a := range news {
@@ -121,18 +125,12 @@ func (f *followPage) concerned(news []arrival) []int {
 		}
 	}
 	slices.Sort(maps)
-	return slices.Compact(maps)
+	c := chooser{pins: f.request.Pins}
+	return slices.DeleteFunc(slices.Compact(maps), func(index int) bool { return len(c.choose(index, &f.t.maps[index])) == 0 })
 }
 
-// fill makes the page of those candidates that are available, and returns the
-// ones that did not fit.
-func (f *followPage) fill(candidates []int) (left []int) {
-	c, available := chooser{pins: f.request.Pins}, candidates[:0]
-	for _, index := range candidates {
-		if len(c.choose(index, &f.t.maps[index])) > 0 {
-			available = append(available, index)
-		}
-	}
+// fill makes the page of some available maps, and returns those that did not fit.
+func (f *followPage) fill(available []int) (left []int) {
 	if len(available) == 0 {
 		f.reply.Maps, f.reply.Table = nil, nil
 		return nil
