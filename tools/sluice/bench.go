@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"github.com/sluice-shuffle/sluice/internal/replica"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
@@ -125,6 +126,9 @@ If any request fails, the exit code is 1.`,
 			report, err := loadgen.Run(cmd.Context(), *c)
 			if _, refused := errors.AsType[*sparkclient.Failure](err); refused {
 				err = cli.Hint(err, "Check --spark-secret-file, and that --spark-dir is a directory that the server reads at the same path.")
+			}
+			if errors.Is(err, replica.ErrTooFewCopies) {
+				err = cli.Hint(err, `Uploads need enough services that run with --uploads and have room; "sluice ls --tracker ADDR --nodes" lists those that have joined.`)
 			}
 			if report == nil {
 				return err

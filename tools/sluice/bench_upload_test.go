@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
@@ -89,11 +90,24 @@ func TestBenchMakesTheCopiesOrFails(t *testing.T) {
 
 	for _, mode := range benchModes {
 		result := startBench(t, t.TempDir(), mode+" --copies 4 --maps 2 --partitions 2 --duration 0 --retries 0 --tracker "+tracker.Addr).Wait()
-		if expectExit(t, result, 1, "copies"); result.Stdout != "" {
+		expectExit(t, result, 1, "3 of 4")
+		if expectExit(t, result, 1, "enough services that run with --uploads"); result.Stdout != "" {
 			t.Errorf("%s: figures of a run with too few copies: %s", mode, result.Stdout)
 		}
 	}
 	untilCleared(t, services)
+}
+
+func TestBenchUploadsOverTLSWithAnAppsKey(t *testing.T) {
+	id, secret := sparktest.NewIdentity(t), fileWith(t, "hush")
+	s := testbin.Start(t, "serve", "--uploads", "--with-tracker", "--dir", t.TempDir(), "--secret-file", secret, "--tls-cert", id.CertFile, "--tls-key", id.KeyFile)
+	key := fileWith(t, testbin.Output(t, "key", "etl", "--secret-file", secret))
+	for _, flags := range []string{"--mode read", "--mode shuffle --pipelined --tracker " + s.Addr} {
+		r := runBench(t, flags+" --upload --maps 2 --partitions 2 --block-size 1k --duration 0", "--addr", s.Addr, "--secret-file", key, "--tls-ca", id.CertFile)
+		if r.RemoteBytes != 4<<10 {
+			t.Errorf("%s: %s", flags, asJSON(r))
+		}
+	}
 }
 
 func TestBenchLeavesNoUploadWhenInterrupted(t *testing.T) {

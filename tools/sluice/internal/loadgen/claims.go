@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/shuffle"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // claims are the shuffles that a run has registered and not yet removed. It
@@ -143,15 +144,37 @@ func (t *nativeTarget) remove(ctx context.Context, id shuffle.ID) (err error) {
 		}
 	} else {
 		err = t.client.Remove(ctx, id)
-		for i := 0; i < len(t.Addrs) && t.claims.isBroken(id); i++ {
-			_, failed := t.client.Fetcher().Remove(ctx, t.Addrs[i], scope)
-			err = errors.Join(err, failed)
+		if t.Writing.Copies > 0 && t.claims.isBroken(id) {
+			err = errors.Join(err, t.removeUnregistered(ctx, id))
 		}
 	}
 	if err == nil {
 		t.claims.drop(id)
 	}
 	return err
+}
+
+// removeUnregistered clears a removed shuffle from every server that may have had
+// an upload of it.
+func (t *nativeTarget) removeUnregistered(ctx context.Context, id shuffle.ID) (err error) {
+	for _, addr := range t.Addrs {
+		_, failed := t.client.Fetcher().Remove(ctx, addr, shuffle.ShuffleScope(id))
+		err = errors.Join(err, failed)
+	}
+	if len(t.Addrs) > 0 {
+		return err
+	}
+	// Nodes that have joined clear it at their next poll. This only hastens that, so
+	// its failure leaves nothing behind.
+	nodes, _ := t.client.Tracker().Nodes(ctx)
+	for some := range slices.Chunk(nodes, wire.TrackerMaxItems) {
+		prompt := wire.TrackerClear{App: id.App}
+		for _, node := range some {
+			prompt.Addresses = append(prompt.Addresses, node.Location.Addr)
+		}
+		_ = t.client.Tracker().Call(ctx, wire.KindTrackerClear, &prompt, new(wire.TrackerAddressesReply))
+	}
+	return nil
 }
 
 func (t *nativeTarget) close(ctx context.Context) error {
