@@ -52,11 +52,21 @@ func (s *Store) Open(ctx context.Context, id shuffle.OutputID) (*os.File, *shuff
 		o.data, err = anonymousCopy(o.memory.Data())
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("output %v: %w", id, err)
+		return nil, nil, &outputError{id, err}
 	}
 	s.noteUse(id.App)
 	return o.data, o.index, nil
 }
+
+// An outputError names the output that an error is about. Each new writer asks for a
+// name that is absent, so the text is made only if someone reads it.
+type outputError struct {
+	id  shuffle.OutputID
+	err error
+}
+
+func (e *outputError) Error() string { return fmt.Sprintf("output %v: %v", e.id, e.err) }
+func (e *outputError) Unwrap() error { return e.err }
 
 func (s *Store) find(ctx context.Context, id shuffle.OutputID) (output, error) {
 	if err := s.ready(ctx); err != nil {

@@ -8,13 +8,23 @@ import (
 )
 
 // Many writers append in partition order without having promised it. One that has
-// done so for streamAfter bytes is treated as if it had: its bytes go straight to the
-// data file, with no copy into the arena and no spill. If it then names a lower
-// partition, the file is read back, which costs one more write and read of those bytes.
-const streamAfter = MaxMemoryOutput
+// done so for streamAfter bytes, and whose draft is on disk, is treated as if it had
+// promised: its bytes go straight to the data file, with no copy into the arena and no
+// spill. If it then names a lower partition, the file is read back, which costs one
+// more write and read of those bytes.
+const streamAfter = 128 << 10
 
 // readBackBuffer is how much of the data file is read back at a time.
 const readBackBuffer = 64 << 10
+
+// shouldStream notes that the writer gathers for partition p, and reports whether it
+// should stream from now on.
+func (w *Writer) shouldStream(p int) bool {
+	w.unordered = w.unordered || p < w.last
+	w.last = p
+	canReadBack := w.mem.outSize == maxOutBuffer // a writer with less has no room for the buffer
+	return !w.unordered && w.metrics.Bytes > streamAfter && w.data.file != nil && w.spill == nil && canReadBack
+}
 
 // startStreaming sends what has been gathered, and all that follows, to the draft.
 func (w *Writer) startStreaming() error {

@@ -74,7 +74,7 @@ func (t *temp) lock() (bool, error) {
 	if locked, err := t.file.TryLock(); !locked {
 		return false, err
 	}
-	if _, err := t.disk.fs.Stat(t.name); errors.Is(err, fs.ErrNotExist) {
+	if err := t.disk.fs.Exists(t.name); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -104,7 +104,7 @@ var errRemovedUnderWriter = shuffle.ErrRemoved.Errorf("the shuffle or its app wa
 // check fails if the file can no longer be committed. A removal in any process
 // renames it, or on a full disk deletes it.
 func (t *temp) check() error {
-	_, err := t.disk.fs.Stat(t.name)
+	err := t.disk.fs.Exists(t.name)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return t.blame(err)
 	}

@@ -175,10 +175,7 @@ func (w *Writer) chooseMode(p int) error {
 		}
 		return nil
 	}
-	w.unordered = w.unordered || p < w.last
-	w.last = p
-	// A writer with less than 1 MiB has no room for the buffer that reads a stream back.
-	if w.metrics.Bytes > streamAfter && !w.unordered && w.spill == nil && w.mem.outSize == maxOutBuffer {
+	if w.shouldStream(p) {
 		return w.startStreaming()
 	}
 	return nil

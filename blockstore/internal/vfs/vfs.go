@@ -104,6 +104,17 @@ func (d Dir) Stat(name string) (fs.FileInfo, error) {
 	return info, err
 }
 
+// Exists fails with [fs.ErrNotExist] if nothing has the name. It is cheaper than Stat,
+// since it does not refuse a link on the way.
+func (d Dir) Exists(name string) error {
+	abs := d.Abs(name)
+	if err := d.Fault.ask("stat", abs); err != nil {
+		return err
+	}
+	_, err := os.Lstat(abs)
+	return err
+}
+
 // Mkdir makes a directory unless it exists, and reports whether it did.
 func (d Dir) Mkdir(name string) (made bool, err error) {
 	if err := d.plainDir(name); !errors.Is(err, fs.ErrNotExist) {
