@@ -16,7 +16,7 @@ func (s *Store) makePrivateDirs() error {
 	}
 	s.opts.Dirs = nil
 	for _, parent := range parents {
-		dir, remove, err := tempdir.NewIn(parent)
+		dir, remove, err := tempdir.New(parent)
 		if err != nil {
 			return classify(err)
 		}

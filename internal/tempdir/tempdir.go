@@ -25,14 +25,11 @@ const (
 // would otherwise close, and so unlock, one whose remove function was dropped.
 var held sync.Map
 
-// New is NewIn for the system's temporary directory.
-func New() (path string, remove func() error, err error) { return NewIn("") }
-
-// NewIn deletes this user's abandoned directories in parent, as far as it can, and
+// New deletes this user's abandoned directories in parent, as far as it can, and
 // makes a new one. Remove deletes that one with all that it holds, and may be called
 // more than once. An empty parent is the system's temporary directory; any other is
 // made if it is missing.
-func NewIn(parent string) (path string, remove func() error, err error) {
+func New(parent string) (path string, remove func() error, err error) {
 	if parent == "" {
 		parent = os.TempDir()
 	} else if err := os.MkdirAll(parent, 0o777); err != nil {

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(nodeVariable) == "" {
 		os.Exit(m.Run())
 	}
-	dir, _, err := New()
+	dir, _, err := New("")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -70,7 +70,7 @@ func startNode(t *testing.T) (dir string, kill func()) {
 }
 
 func runNode(t *testing.T) {
-	_, remove, err := New()
+	_, remove, err := New("")
 	must(t, err)
 	must(t, errors.Join(remove(), remove()))
 }
@@ -130,7 +130,7 @@ func TestNodesThatStartTogetherSpareEachOther(t *testing.T) {
 	for range 8 {
 		nodes.Go(func() {
 			for range 50 {
-				dir, remove, err := New()
+				dir, remove, err := New("")
 				if err == nil {
 					err = errors.Join(os.WriteFile(filepath.Join(dir, "data"), nil, 0o600), remove())
 				}
