@@ -53,7 +53,7 @@ func (d Dir) inParent(name string, call func(dir int, base string) error) error 
 	if err != nil {
 		return err
 	}
-	defer unix.Close(dir) //nolint:errcheck // nothing was written
+	defer unix.Close(dir)
 	_, err = again(func() (int, error) { return 0, call(dir, path.Base(name)) })
 	return err
 }
