@@ -72,7 +72,7 @@ func writePayload(w io.Writer, payload ipc.Payload) error {
 // readBatches hands the batches of some partitions and maps to use, as those maps
 // commit. A batch is valid during the call.
 func readBatches(ctx context.Context, node *sluice.Node, id sluice.ID, s share, use func(arrow.RecordBatch)) error {
-	read, err := node.Read(ctx, id, s.Partitions, sluice.ReadOptions{Maps: &s.Maps, Follow: true, ReportLost: true})
+	read, err := node.Read(ctx, id, s.Partitions, sluice.ReadOptions{Maps: &s.Maps, Follow: true, PrefetchMetadata: true, ReportLost: true})
 	if err != nil {
 		return err
 	}
