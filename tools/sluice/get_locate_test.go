@@ -56,7 +56,7 @@ func TestASlowGetMovesToACopyThatIsNewerThanItself(t *testing.T) {
 	get := testbin.Command(t, "get", "etl/0", "0", "--tracker", head.Addr, "--stream", "--retry-wait", "1h")
 	stdout, err := get.StdoutPipe()
 	testenv.Must(t, errors.Join(err, get.Start()))
-	defer get.Process.Kill()
+	t.Cleanup(func() { _ = get.Process.Kill() })
 	output := bufio.NewReader(stdout)
 	_, err = output.Peek(1)
 	testenv.Must(t, err)

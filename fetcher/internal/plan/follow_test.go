@@ -167,3 +167,15 @@ func TestAnOutputThatIsRegisteredAgainWhileItFailsIsTriedAgain(t *testing.T) {
 	r.returnAll(failing(shuffle.ErrLost))
 	r.wantServed("a:0", "0.0")
 }
+
+func TestALateAnswerDoesNotMakeADeadNodeLookSound(t *testing.T) {
+	r := newRig(t, piece)
+	r.start(Config{}, r.sources(2, "a b", 200<<10)...)
+	r.wantSent("a:0 a:1")
+	answered := r.out[1:]
+	r.out = r.out[:1]
+	r.returnAll(refused)
+	r.out = answered
+	r.returnAll(r.serveAll)
+	r.wantSent("b:0")
+}

@@ -180,7 +180,11 @@ func (s *storm) await(take func(*Piece) bool, p *Piece) bool {
 }
 
 func TestEveryBlockComesOnceWhateverHappens(t *testing.T) {
-	for seed := range uint64(3000) {
+	seeds := uint64(3000)
+	if testing.Short() {
+		seeds = 600
+	}
+	for seed := range seeds {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		s := &storm{rig: newRig(t, pick[int64](rng, piece, piece+5000, 3*piece, 48*piece)), rng: rng, gone: map[attemptKey]bool{}, yielded: map[int]bool{}}
 		partitions := 1 + rng.IntN(5)

@@ -35,7 +35,9 @@ type Node struct {
 
 // served notes that the node has served a span.
 func (n *Node) served(now time.Duration) {
-	n.suspect, n.failures, n.redials, n.busyFor = false, 0, 0, 0
+	// An answer that comes during the pause before a retry was sent before the failure.
+	n.suspect = n.suspect && now < n.retryAt
+	n.failures, n.redials, n.busyFor = 0, 0, 0
 	n.slow, n.servedAt = false, now
 	if n.graceEnd != 0 {
 		n.graceEnd = now + gracePeriod
