@@ -11,10 +11,10 @@ func plan(sizes []int64, maps int) (shares []share) {
 		sum += size
 	}
 	target := max(sum/10, 1)
-	for start, end := 0, 0; start < len(sizes); start = end {
+	for start := 0; start < len(sizes); {
 		// Coalesce: take neighbouring partitions for as long as they fit.
-		size := sizes[start]
-		for end = start + 1; end < len(sizes) && size+sizes[end] <= target; end++ {
+		size, end := sizes[start], start+1
+		for ; end < len(sizes) && size+sizes[end] <= target; end++ {
 			size += sizes[end]
 		}
 		// Split: divide a partition that is too large by ranges of maps.
@@ -25,6 +25,7 @@ func plan(sizes []int64, maps int) (shares []share) {
 				Maps:       sluice.Range{Start: i * maps / splits, End: (i + 1) * maps / splits},
 			})
 		}
+		start = end
 	}
 	return shares
 }
