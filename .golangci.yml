@@ -84,6 +84,11 @@ linters:
           files: ["${base-path}/fetcher/**", "!$test"]
           deny:
             - {pkg: github.com/sluice-shuffle/sluice/engine, desc: the fetcher works without a server}
+        uploader:
+          files: ["${base-path}/uploader/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice-shuffle/sluice/engine, desc: the uploader works without a server}
+            - {pkg: github.com/sluice-shuffle/sluice/fetcher, desc: the uploader does not fetch}
         records:
           files: ["${base-path}/records/**", "!$test"]
           deny:

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-shuffle/sluice/tracker"
 	"github.com/sluice-shuffle/sluice/tracker/service"
 	"github.com/sluice-shuffle/sluice/uploader"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 // A Node writes, serves and reads map outputs. It is safe for concurrent use.
@@ -25,7 +26,8 @@ type Node struct {
 	location  shuffle.Location
 	addr      string
 	budget    shuffle.Budget
-	unchecked bool // the fetcher skips checksums
+	keyApp    string // the only app that the tracker client's key opens, if it is an app's
+	unchecked bool   // the fetcher skips checksums
 	store     *blockstore.Store
 	engine    *engine.Engine
 	fetcher   *fetcher.Fetcher
@@ -63,7 +65,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{addr: member.Reachable(listener.Addr()), budget: options.Budget, uncleared: map[shuffle.Scope][]string{}, unchecked: options.Fetcher.SkipChecksums}
 	n.location = shuffle.Location{Executor: cmp.Or(options.Executor, n.addr), Addr: cmp.Or(options.Advertise, n.addr), Service: options.Service}
 	n.log = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	n.hooks = options.Hooks
+	n.hooks, n.keyApp = options.Hooks, options.TrackerClient.Key.App()
 	n.life, n.end = context.WithCancel(context.Background())
 	if err := n.start(ctx, &options, listener); err != nil {
 		_, _ = listener.Close(), n.Close()
@@ -198,6 +200,23 @@ func (n *Node) Fetcher() *fetcher.Fetcher { return n.fetcher }
 // before the maps run; a second call fails with [shuffle.ErrExists].
 func (n *Node) Register(ctx context.Context, id ID, maps, partitions int) error {
 	return n.tracker.Register(ctx, id, maps, partitions)
+}
+
+// WaitForLoss blocks until the tracker has dropped an output or a copy of a shuffle
+// since an epoch, and returns the epoch to pass next. The first is that of Describe.
+// A driver whose reads follow the maps needs it, since those wait for a lost map and
+// do not fail: Missing then lists what to run again, which may be nothing.
+//
+// It outlasts faults of the tracker, and fails with [shuffle.ErrRemoved] once the
+// shuffle is removed.
+func (n *Node) WaitForLoss(ctx context.Context, id ID, epoch uint64) (uint64, error) {
+	if err := id.Validate(); err != nil {
+		return 0, err
+	}
+	if app := n.keyApp; app != "" && app != id.App {
+		return 0, shuffle.ErrUnauthorized.Errorf("the key of app %q does not open app %q", app, id.App)
+	}
+	return n.member.Wait(ctx, wire.TrackerWatch{Shuffle: id, Epoch: epoch, Losses: true})
 }
 
 // Shutdown lets the transfers that others have under way finish, until ctx ends,

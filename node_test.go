@@ -388,14 +388,14 @@ func TestAnOutputThatTheTrackerRefusesIsDeleted(t *testing.T) {
 	}
 }
 
-// A deafConn loses the answer to a tracker's RemoveShuffle, and sets cut.
+// A deafConn loses the answer to a removal at the tracker, and sets cut.
 type deafConn struct {
 	net.Conn
 	cut *atomic.Bool
 }
 
 func (c deafConn) Write(b []byte) (int, error) {
-	if h, err := wire.ParseHeader(b); err == nil && h.Kind == wire.KindTrackerRemoveShuffle {
+	if h, err := wire.ParseHeader(b); err == nil && slices.Contains([]wire.Kind{wire.KindTrackerPurge, wire.KindTrackerRemoveApp}, h.Kind) {
 		c.cut.Store(true)
 	}
 	return c.Conn.Write(b)
@@ -410,6 +410,11 @@ func (c deafConn) Read(b []byte) (int, error) {
 }
 
 func TestARemovalWhoseAnswerWasLostCanBeRepeated(t *testing.T) {
+	repeatRemoval(t, func(ctx context.Context, driver *sluice.Node) error { return driver.Remove(ctx, id) })
+	repeatRemoval(t, func(ctx context.Context, driver *sluice.Node) error { return driver.RemoveApp(ctx, id.App) })
+}
+
+func repeatRemoval(t *testing.T, remove func(context.Context, *sluice.Node) error) {
 	var cut, mended atomic.Bool
 	ctx, worker := testenv.Context(t), start(t, sluice.Options{})
 	driver := start(t, sluice.Options{Tracker: worker.Addr(), Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -421,11 +426,11 @@ func TestARemovalWhoseAnswerWasLostCanBeRepeated(t *testing.T) {
 	}})
 	must(t, driver.Register(ctx, id, 1, 1))
 	must(t, commit(t, worker, 0, "block"))
-	if err := driver.Remove(ctx, id); !errors.Is(err, shuffle.ErrUnavailable) {
+	if err := remove(ctx, driver); !errors.Is(err, shuffle.ErrUnavailable) {
 		t.Errorf("got %v", err)
 	}
 	mended.Store(true)
-	must(t, driver.Remove(ctx, id))
+	must(t, remove(ctx, driver))
 	if _, _, err := worker.Store().Open(ctx, id.Output(0, 0)); !errors.Is(err, shuffle.ErrRemoved) {
 		t.Errorf("got %v", err)
 	}

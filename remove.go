@@ -18,11 +18,36 @@ import (
 // of reach, Remove clears the others and reports that one; a later call on this
 // node tries it again.
 func (n *Node) Remove(ctx context.Context, id ID) error {
+	scope := shuffle.ShuffleScope(id)
+	if purged, err := n.purge(ctx, scope); purged || err != nil {
+		return err
+	}
 	addrs, err := n.holders(ctx, id)
 	if err != nil {
 		return err
 	}
-	return n.remove(ctx, shuffle.ShuffleScope(id), addrs, func() error { return n.tracker.RemoveShuffle(ctx, id) })
+	return n.remove(ctx, scope, addrs, func() error { return n.tracker.RemoveShuffle(ctx, id) })
+}
+
+// purge removes a shuffle with one call of the tracker, if all its holders have joined.
+func (n *Node) purge(ctx context.Context, scope shuffle.Scope) (purged bool, err error) {
+	n.mu.Lock()
+	unfinished := len(n.uncleared[scope]) > 0
+	n.mu.Unlock()
+	if unfinished {
+		return false, nil
+	}
+	id, _ := scope.Shuffle()
+	own := n.location.Addr
+	if n.location.Service {
+		own = ""
+	}
+	if purged, err = n.tracker.Purge(ctx, id, own); !purged || err != nil {
+		return false, err
+	}
+	_, err = n.store.Remove(ctx, scope)
+	n.forget(scope)
+	return true, err
 }
 
 // RemoveApp is Remove for every shuffle of an app, including those that it has

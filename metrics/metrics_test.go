@@ -177,7 +177,7 @@ func TestBadLabelsFailTheRegistration(t *testing.T) {
 
 // everything returns a registry in which every family has a series.
 func everything(t *testing.T) *prometheus.Registry {
-	node, id := startNode(t, sluice.Options{}), sluice.ID{App: "app"}
+	node, id := startNode(t, sluice.Options{MemoryBytes: -1}), sluice.ID{App: "app"}
 	write(t, node, id, 100)
 	must(t, fetch(t, startNode(t, sluice.Options{Tracker: node.Addr()}), id, 0))
 	store, err := sparkstore.Open(t.Context(), sparkstore.Options{Roots: []string{t.TempDir()}})

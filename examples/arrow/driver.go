@@ -7,9 +7,9 @@ import (
 	"log"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/sluice-shuffle/sluice"
+	"github.com/sluice-shuffle/sluice/tracker"
 )
 
 const (
@@ -63,6 +63,15 @@ func drive(ctx context.Context) (groups, error) {
 		d.workers = append(d.workers, w)
 	}
 
+	losses := make(chan struct{})
+	for _, t := range tables {
+		info, err := node.Tracker().Describe(ctx, t.id)
+		if err != nil {
+			return nil, err
+		}
+		go signalLosses(ctx, node, info, losses)
+	}
+
 	for !d.planned || len(d.shares) > 0 {
 		if err := errors.Join(d.startScans(ctx), d.startJoins(ctx)); err != nil {
 			return nil, err
@@ -72,12 +81,26 @@ func drive(ctx context.Context) (groups, error) {
 			if err := d.handle(ctx, e); err != nil {
 				return nil, err
 			}
-		case <-time.After(time.Second): // a read may have reported a loss, and now wait for that map
+		case <-losses: // a read has reported a loss, and now waits for that map
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 	return d.result, nil
+}
+
+// signalLosses sends a signal each time that a shuffle loses an output, until ctx ends.
+func signalLosses(ctx context.Context, node *sluice.Node, info tracker.Info, losses chan<- struct{}) {
+	for epoch := info.Epoch; ; {
+		var err error
+		if epoch, err = node.WaitForLoss(ctx, info.ID, epoch); err != nil {
+			return
+		}
+		select {
+		case losses <- struct{}{}:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // startScans runs the maps that have no output, whether they never ran or were lost.

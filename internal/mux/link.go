@@ -32,6 +32,9 @@ type link struct {
 	waiting map[uint32]waiter
 }
 
+// usualFrame is a size in bytes that most requests fit in.
+const usualFrame = 128
+
 // A waiter is a request that has not been answered.
 type waiter struct {
 	kind     wire.Kind
@@ -113,7 +116,7 @@ func (l *link) ping(heard int64) {
 // longer than the timeout. Any other takes so long only if a disk hangs, and then
 // an answered ping would keep the call waiting for ever.
 func mayTakeLong(kind wire.Kind) bool {
-	return kind == wire.KindRemove || kind == wire.KindList || kind == wire.KindTrackerClear
+	return kind == wire.KindRemove || kind == wire.KindList || kind == wire.KindTrackerClear || kind == wire.KindTrackerPurge
 }
 
 // A signReader counts each read as a sign of life.
@@ -192,7 +195,7 @@ func (l *link) call(ctx context.Context, within func(app string) bool, kind wire
 	}
 	id, answered := l.expect(kind)
 	defer l.forget(id)
-	frame, err := wire.AppendFrame(nil, kind, id, request)
+	frame, err := wire.AppendFrame(make([]byte, 0, usualFrame), kind, id, request)
 	if err != nil {
 		return err
 	}

@@ -150,3 +150,35 @@ func TestAWriterThatIsGivenInfoAsksNothingAndIsStillFenced(t *testing.T) {
 		t.Errorf("with the Info of an earlier registration: %v", err)
 	}
 }
+
+func TestADriverHearsOfEachLoss(t *testing.T) {
+	c := newCluster(t, tracker.Options{}, false)
+	workers, ctx := c.workers(3), testenv.Context(t)
+	driver := workers[0]
+	fill(t, id, 30, "run", workers...)
+	info, err := driver.Tracker().Describe(ctx, id)
+	must(t, err)
+	type news struct {
+		missing int
+		err     error
+	}
+	heard := make(chan news)
+	go func() {
+		for epoch, err := info.Epoch, error(nil); err == nil; {
+			epoch, err = driver.WaitForLoss(ctx, id, epoch)
+			missing, _ := driver.Tracker().Missing(ctx, id)
+			heard <- news{len(missing), err}
+		}
+	}()
+	for i, lost := range workers[1:] {
+		_, err := driver.Tracker().RemoveHost(ctx, id.App, lost.Addr())
+		must(t, err)
+		if got := <-heard; got != (news{missing: 10 * (i + 1)}) {
+			t.Fatalf("after loss %d: %+v", i, got)
+		}
+	}
+	must(t, driver.Remove(ctx, id))
+	if got := <-heard; !errors.Is(got.err, shuffle.ErrRemoved) {
+		t.Errorf("after the removal: %+v", got)
+	}
+}
