@@ -39,7 +39,7 @@ type hookedService struct {
 
 func (s hookedService) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
 	reply, err := s.Service.Call(ctx, call)
-	if call.Kind == wire.KindTrackerFates {
+	if news, _ := reply.(*wire.TrackerNews); call.Kind == wire.KindTrackerFates || news != nil && len(news.Fates) > 0 {
 		if hook := s.cluster.onFates.Swap(nil); hook != nil {
 			(*hook)()
 		}

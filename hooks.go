@@ -13,7 +13,7 @@ import (
 // it ends. A hook, and what it returns, may be nil. Neither may block, and both may
 // be called on several goroutines at once.
 type Hooks struct {
-	// Lookup surrounds each question that a read puts to the tracker.
+	// Lookup surrounds the question to the tracker that opens a read.
 	Lookup func(context.Context, tracker.Query) func(error)
 	// Fetch surrounds each request that a read sends to a node, or to the local disk.
 	Fetch func(context.Context, fetcher.FetchInfo) func(error)

@@ -170,7 +170,7 @@ func TestADelayedAnswerSparesALaterRegistration(t *testing.T) {
 	const maps = 20
 	for name, c := range map[string]struct {
 		ttl  time.Duration
-		late int // which of the node's questions is answered late
+		late int // which of the tracker's answers about the shuffle comes late
 	}{
 		"while the name was taken": {time.Second, 1},
 		"when the name was free":   {time.Nanosecond, 2},

@@ -33,7 +33,7 @@ func awaitSent(t *testing.T, e *engine.Engine, blocks int64) {
 }
 
 func TestTwoNodesInOneRegistry(t *testing.T) {
-	server, id := startNode(t, sluice.Options{}), sluice.ID{App: `a"b <c>`}
+	server, id := startNode(t, sluice.Options{MemoryBytes: -1}), sluice.ID{App: `a"b <c>`}
 	reader := startNode(t, sluice.Options{Tracker: server.Addr()})
 	registry := registryOf(
 		NewNodeCollector(server, Options{Labels: prometheus.Labels{"node": "server"}}),
