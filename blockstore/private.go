@@ -1,6 +1,7 @@
 package blockstore
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/tempdir"
@@ -30,30 +31,49 @@ func (s *Store) makePrivateDirs() error {
 // have. It has at most twice as many.
 const keptTombstones = 8192
 
-// recentTombstones are the tombstones of a private store.
+// recentTombstones are the tombstones of a private store. Neighbouring shuffles share
+// a page, so a long series of short shuffles costs about 10 bytes for each.
 type recentTombstones struct {
 	ttl          time.Duration
-	newer, older map[tombstoneKey]time.Time
+	origin       time.Time // before the first tombstone
+	newer, older map[pageKey]tombstonePage
+	inNewer      int
 }
 
-// A tombstoneKey is a compact scope: the id of a shuffle, with the number -1 for an app.
-type tombstoneKey shuffle.ID
+// A tombstonePage has, for each of its shuffles, the time from the origin to the removal, or 0.
+type tombstonePage [16]time.Duration
 
-func tombstoneKeyOf(scope shuffle.Scope) tombstoneKey {
+// A pageKey names a page of an app's tombstones. That of the app itself is on page -1.
+type pageKey struct {
+	app    string
+	number int
+}
+
+func placeOf(scope shuffle.Scope) (key pageKey, slot int) {
 	id, isShuffle := scope.Shuffle()
 	if !isShuffle {
-		id.Shuffle = -1
+		return pageKey{id.App, -1}, 0
 	}
-	return tombstoneKey(id)
+	const perPage = uint(len(tombstonePage{}))
+	return pageKey{id.App, int(uint(id.Shuffle) / perPage)}, int(uint(id.Shuffle) % perPage)
 }
 
 // removedAt returns the time of a scope's tombstone, live or not.
 func (r *recentTombstones) removedAt(scope shuffle.Scope) (at time.Time, exists bool) {
-	key := tombstoneKeyOf(scope)
-	if at, exists = r.newer[key]; !exists {
-		at, exists = r.older[key]
+	key, slot := placeOf(scope)
+	since := cmp.Or(r.newer[key][slot], r.older[key][slot])
+	return r.origin.Add(since), since != 0
+}
+
+func setTombstone(pages map[pageKey]tombstonePage, scope shuffle.Scope, since time.Duration) {
+	key, slot := placeOf(scope)
+	page := pages[key]
+	page[slot] = since
+	if page == (tombstonePage{}) {
+		delete(pages, key)
+	} else {
+		pages[key] = page
 	}
-	return at, exists
 }
 
 // check fails with ErrRemoved if a shuffle or its app has a live tombstone.
@@ -81,14 +101,16 @@ func (t *table) bury(scope shuffle.Scope) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := &t.buried
-	if len(r.newer) == keptTombstones {
-		clear(r.older)
-		r.newer, r.older = r.older, r.newer
+	if r.origin.IsZero() {
+		r.origin = time.Now().Add(-time.Second)
 	}
-	if r.newer == nil {
-		r.newer = map[tombstoneKey]time.Time{}
+	if r.newer == nil || r.inNewer == keptTombstones {
+		r.newer, r.older, r.inNewer = map[pageKey]tombstonePage{}, r.newer, 0
 	}
-	r.newer[tombstoneKeyOf(scope)] = time.Now()
+	if key, slot := placeOf(scope); r.newer[key][slot] == 0 {
+		r.inNewer++
+	}
+	setTombstone(r.newer, scope, time.Since(r.origin))
 }
 
 // liftOlder deletes a tombstone that is from before a time, or any if that is zero.
@@ -96,7 +118,7 @@ func (t *table) liftOlder(scope shuffle.Scope, before time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if at, _ := t.buried.removedAt(scope); before.IsZero() || !at.After(before) {
-		delete(t.buried.newer, tombstoneKeyOf(scope))
-		delete(t.buried.older, tombstoneKeyOf(scope))
+		setTombstone(t.buried.newer, scope, 0)
+		setTombstone(t.buried.older, scope, 0)
 	}
 }
