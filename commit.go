@@ -84,7 +84,7 @@ func (w *Writer) commitRemote(ctx context.Context) (blockstore.Commit, error) {
 // makeCopies uploads and registers an output, of which the places in stored have a copy.
 func (w *Writer) makeCopies(ctx context.Context, file *os.File, index *shuffle.Index, stored []shuffle.Location) (tracker.Added, error) {
 	if w.job == nil {
-		w.job = &replica.Job{ID: w.id, Epoch: w.epoch, Among: w.options.UploadTo, Stored: stored}
+		w.job = &replica.Job{ID: w.id, Epoch: w.epoch, Among: w.options.targets(), Stored: stored}
 	}
 	w.job.File, w.job.Index = file, index
 	return w.node.sender.Commit(ctx, w.job, max(w.options.Copies, 1))

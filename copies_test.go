@@ -105,7 +105,7 @@ func TestCommitReturnsWhenTheCopiesExist(t *testing.T) {
 		{sluice.WriteOptions{Copies: 3}, 1, 2},
 		{sluice.WriteOptions{Remote: true}, 0, 1},
 		{sluice.WriteOptions{Remote: true, Copies: 3, InOrder: true}, 0, 3},
-		{sluice.WriteOptions{UploadTo: []string{keepers[0].Addr(), keepers[1].Addr()}, Copies: 2}, 0, 2},
+		{sluice.WriteOptions{UploadTo: keepers[0].Addr() + "," + keepers[1].Addr(), Copies: 2}, 0, 2},
 	} {
 		id := sluice.ID{App: fmt.Sprint("app", i)}
 		want := fillWith(t, writer, id, maps, test.options)
@@ -202,13 +202,13 @@ func TestARefusedUploadKeepsItsKind(t *testing.T) {
 	} {
 		test.options.Dirs = []string{t.TempDir()}
 		target := start(t, test.options)
-		_, err := beginWith(t, writer, id.Output(m+1, 0), sluice.WriteOptions{UploadTo: []string{target.Addr()}}).Commit(t.Context())
+		_, err := beginWith(t, writer, id.Output(m+1, 0), sluice.WriteOptions{UploadTo: target.Addr()}).Commit(t.Context())
 		if shuffle.KindOf(err) != test.want || !strings.Contains(err.Error(), target.Addr()) {
 			t.Errorf("want %v from %s, got %v", test.want, target.Addr(), err)
 		}
 	}
 	for _, options := range []sluice.WriteOptions{
-		{Copies: -1}, {Copies: 9}, {UploadTo: []string{"0.0.0.0:1"}}, {UploadTo: []string{""}}, {UploadTo: []string{"a:1", "a:1"}, Copies: 2},
+		{Copies: -1}, {Copies: 9}, {UploadTo: "0.0.0.0:1"}, {UploadTo: "a:1,"}, {UploadTo: "a:1, b:1"}, {UploadTo: "a:1,a:1", Copies: 2},
 	} {
 		if _, err := writer.Create(t.Context(), id.Output(0, 0), options); !errors.Is(err, shuffle.ErrInvalid) {
 			t.Errorf("%+v: %v", options, err)
@@ -337,7 +337,7 @@ func TestACancelledCommitLeavesTheMapMissing(t *testing.T) {
 	proxy := faultproxy.New(t, target.Addr(), faultproxy.Hooks{Struck: func(faultproxy.Fault) { cancel() }})
 	proxy.Arm(faultproxy.Fault{Action: faultproxy.Stall, Direction: faultproxy.Up, After: 2000})
 	must(t, writer.Register(t.Context(), id, 10, 1))
-	w := beginWith(t, writer, id.Output(9, 0), sluice.WriteOptions{UploadTo: []string{proxy.Addr()}})
+	w := beginWith(t, writer, id.Output(9, 0), sluice.WriteOptions{UploadTo: proxy.Addr()})
 	if _, err := w.Commit(ctx); !errors.Is(err, context.Canceled) || storedOutputs(id.App, target) > 0 {
 		t.Fatalf("a cancelled commit: %v", err)
 	}

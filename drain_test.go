@@ -39,7 +39,7 @@ func TestADrainMovesEverythingAndTakesNothingNew(t *testing.T) {
 	must(t, err)
 	_, err = beginWith(t, leaving, late.Output(1, 0), sluice.WriteOptions{Copies: 2}).Commit(t.Context())
 	must(t, err)
-	_, err = beginWith(t, c.client(), late.Output(2, 0), sluice.WriteOptions{UploadTo: []string{others[0].Addr(), others[1].Addr(), leaving.Addr()}}).Commit(t.Context())
+	_, err = beginWith(t, c.client(), late.Output(2, 0), sluice.WriteOptions{UploadTo: others[0].Addr() + "," + others[1].Addr() + "," + leaving.Addr()}).Commit(t.Context())
 	must(t, err)
 	if n := storedOutputs(late.App, leaving); n > 0 {
 		t.Errorf("the drained node took %d outputs", n)

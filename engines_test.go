@@ -71,15 +71,13 @@ func TestCommitSaysWhichAttemptReadersGet(t *testing.T) {
 	}
 }
 
-func TestWritersReportTheirMetricsOnce(t *testing.T) {
+func TestEachWriterCountsOnceInTheMetrics(t *testing.T) {
 	c := newCluster(t, tracker.Options{}, false)
 	node := c.keepers(2)[0]
 	must(t, node.Register(t.Context(), id, 2, 4))
 	var reports []sluice.WriteMetrics
 	for m := range 2 {
-		w, err := node.Create(t.Context(), id.Output(m, 0), sluice.WriteOptions{
-			MaxBytes: 1 << 20, Copies: 2, OnFinish: func(metrics sluice.WriteMetrics) { reports = append(reports, metrics) },
-		})
+		w, err := node.Create(t.Context(), id.Output(m, 0), sluice.WriteOptions{MaxBytes: 1 << 20, Copies: 2})
 		must(t, err)
 		for i := range 64 {
 			must(t, w.Append(i%4, make([]byte, 64<<10)))
@@ -89,9 +87,7 @@ func TestWritersReportTheirMetricsOnce(t *testing.T) {
 			must(t, err)
 		}
 		must(t, errors.Join(w.Abort(), w.Abort()))
-	}
-	if len(reports) != 2 {
-		t.Fatalf("reports: %+v", reports)
+		reports = append(reports, w.Metrics())
 	}
 	aborted, committed := reports[0], reports[1]
 	if aborted.Committed || aborted.CommitTime != 0 || aborted.Uploads != 0 {

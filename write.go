@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -40,24 +41,28 @@ type WriteOptions struct {
 	// Remote keeps no copy on this node, which then needs no lasting disk. If the
 	// node takes uploads itself, the tracker may still pick it.
 	Remote bool
-	// UploadTo is Remote with these addresses to pick from, in place of the tracker's
-	// choice. They need not have joined it.
-	UploadTo []string
+	// UploadTo is Remote with the addresses to pick from, separated by commas, in place
+	// of the tracker's choice. They need not have joined it.
+	UploadTo string
+}
 
-	// OnFinish is called once, when the writer has committed or was aborted.
-	OnFinish func(WriteMetrics)
+func (o *WriteOptions) targets() []string {
+	if o.UploadTo == "" {
+		return nil
+	}
+	return strings.Split(o.UploadTo, ",")
 }
 
 func (o *WriteOptions) validate() error {
 	if o.Copies < 0 || o.Copies > replica.MaxCopies {
 		return shuffle.ErrInvalid.Errorf("Copies is %d; it can be 1 to %d", o.Copies, replica.MaxCopies)
 	}
-	for _, addr := range o.UploadTo {
+	for _, addr := range o.targets() {
 		if err := replica.CheckTarget(addr); err != nil {
 			return fmt.Errorf("UploadTo: %w", err)
 		}
 	}
-	if different := len(slices.Compact(slices.Sorted(slices.Values(o.UploadTo)))); different > 0 && different < o.Copies {
+	if different := len(slices.Compact(slices.Sorted(slices.Values(o.targets())))); different > 0 && different < o.Copies {
 		return shuffle.ErrInvalid.Errorf("UploadTo has %d different addresses, too few for %d copies", different, o.Copies)
 	}
 	return nil
@@ -101,8 +106,7 @@ func (n *Node) Create(ctx context.Context, id shuffle.OutputID, options WriteOpt
 	if err := options.validate(); err != nil {
 		return nil, err
 	}
-	options.UploadTo = slices.Clone(options.UploadTo)
-	options.Remote = options.Remote || len(options.UploadTo) > 0
+	options.Remote = options.Remote || options.UploadTo != ""
 	info, err := n.describe(ctx, id.ID, options.Info)
 	if err != nil {
 		return nil, err

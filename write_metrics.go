@@ -16,7 +16,7 @@ type WriteMetrics struct {
 	Committed     bool
 }
 
-// Metrics returns the writer's figures so far.
+// Metrics returns the writer's figures so far, also after its end.
 func (w *Writer) Metrics() WriteMetrics {
 	m := WriteMetrics{WriteMetrics: w.writer.Metrics(), Committed: w.committed}
 	m.CommitTime = w.commitTime
@@ -26,17 +26,13 @@ func (w *Writer) Metrics() WriteMetrics {
 	return m
 }
 
-// finish reports the writer's end, the first time that it is called.
+// finish adds the writer to the node's totals, the first time that it is called.
 func (w *Writer) finish(committed bool) {
 	if w.finished {
 		return
 	}
 	w.finished, w.committed = true, committed
-	metrics := w.Metrics()
-	w.node.writes.add(metrics)
-	if w.options.OnFinish != nil {
-		w.options.OnFinish(metrics)
-	}
+	w.node.writes.add(w.Metrics())
 }
 
 // WriteStats are the totals of a node's writers that have ended. The store's Stats

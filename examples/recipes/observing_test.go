@@ -2,7 +2,6 @@ package recipes_test
 
 import (
 	"context"
-	"sync/atomic"
 	"testing"
 
 	"github.com/sluice-shuffle/sluice"
@@ -29,12 +28,16 @@ func TestHooks(t *testing.T) {
 
 func TestWriteMetrics(t *testing.T) {
 	cluster := start(t, 5, 2)
-	var written atomic.Int64
-	options := sluice.WriteOptions{OnFinish: func(m sluice.WriteMetrics) { written.Add(m.Bytes) }}
+	var written int64
 	for m := range 5 {
-		runMap(t, cluster.Node(0), m, options)
+		w, err := cluster.Node(0).Create(t.Context(), id.Output(m, 0), sluice.WriteOptions{})
+		must(t, err)
+		must(t, w.Append(1, []byte("a block")))
+		_, err = w.Commit(t.Context())
+		must(t, err)
+		written += w.Metrics().Bytes
 	}
-	if want := int64(5 * 2 * len("0/0")); written.Load() != want || cluster.Node(0).WriteStats().Committed != 5 {
-		t.Errorf("the writers reported %d bytes, and the node %+v", written.Load(), cluster.Node(0).WriteStats())
+	if want := int64(5 * len("a block")); written != want || cluster.Node(0).WriteStats().Committed != 5 {
+		t.Errorf("the writers reported %d bytes, and the node %+v", written, cluster.Node(0).WriteStats())
 	}
 }

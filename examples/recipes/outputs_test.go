@@ -37,9 +37,9 @@ func TestCopiesAndUploads(t *testing.T) {
 	cluster := start(t, 3, 1)
 	addr := cluster.Node(2).Addr()
 	for m, options := range []sluice.WriteOptions{
-		{Copies: 2},                // here, and on one other node
-		{Copies: 2, Remote: true},  // on two other nodes, and not here
-		{UploadTo: []string{addr}}, // at these addresses, and not here
+		{Copies: 2},               // here, and on one other node
+		{Copies: 2, Remote: true}, // on two other nodes, and not here
+		{UploadTo: addr},          // at one of these addresses, separated by commas
 	} {
 		runMap(t, cluster.Node(0), m, options)
 	}

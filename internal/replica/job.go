@@ -1,7 +1,10 @@
 package replica
 
 import (
+	"net"
 	"os"
+	"strings"
+	"unicode"
 
 	"github.com/sluice-shuffle/sluice/internal/member"
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -49,6 +52,9 @@ func (j *Job) Bytes() (total int64) {
 
 // CheckTarget refuses an address that readers could not be sent to.
 func CheckTarget(addr string) error {
+	if _, _, err := net.SplitHostPort(addr); err != nil || strings.ContainsFunc(addr, unicode.IsSpace) {
+		return shuffle.ErrInvalid.Errorf("%q is not of the form HOST:PORT", addr)
+	}
 	if err := ServiceAt(addr).Validate(); err != nil {
 		return err
 	}

@@ -83,7 +83,7 @@ func (j *job) write(ctx context.Context, node *sluice.Node, id shuffle.OutputID)
 	if len(j.UploadTo) > 0 {
 		options.Remote, options.Copies = true, 2
 		if needsSmallDisk(id) {
-			options.UploadTo = j.UploadTo
+			options.UploadTo = strings.Join(j.UploadTo, ",")
 		}
 	}
 	w, err := node.Create(ctx, id, options)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice-shuffle/sluice"
@@ -49,10 +50,8 @@ func (t *nativeTarget) writeMap(ctx context.Context, c *content, m int, counted 
 	if t.Writing.Copies == 0 {
 		node = t.writers[t.site(m, len(t.writers))]
 	} else {
-		options.Remote, options.Copies, options.UploadTo = true, t.Writing.Copies, t.Addrs
+		options.Remote, options.Copies, options.UploadTo = true, t.Writing.Copies, strings.Join(t.Addrs, ",")
 	}
-	var metrics sluice.WriteMetrics
-	options.OnFinish = func(m sluice.WriteMetrics) { metrics = m }
 
 	start := time.Now()
 	writer, err := node.Create(ctx, c.id.Output(m, 0), options)
@@ -75,6 +74,7 @@ func (t *nativeTarget) writeMap(ctx context.Context, c *content, m int, counted 
 	}
 	counted.commit.add(time.Since(appended))
 	counted.latency.add(time.Since(start))
+	metrics := writer.Metrics()
 	counted.spills.Add(metrics.Spills)
 	counted.spilledBytes.Add(metrics.SpilledBytes)
 	return nil
