@@ -113,12 +113,12 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 	if err := permitScope(call.App, shuffle.OutputScope(request.Output)); err != nil {
 		return nil, err
 	}
+	if request.MetadataOnly {
+		return c.metadata(ctx, request.Output, request.Content)
+	}
 	index, err := c.index(ctx, request.Output)
 	if err != nil {
 		return nil, err
-	}
-	if request.MetadataOnly {
-		return &wire.Description{Index: shuffle.Index{Content: index.Content, Metadata: index.Metadata}}, nil
 	}
 	start := request.Page * wire.MaxDescribed
 	reply := &wire.Description{
@@ -129,6 +129,22 @@ func (c *catalog) describe(ctx context.Context, call Call) (wire.Message, error)
 		reply.Metadata = index.Metadata
 	}
 	return reply, nil
+}
+
+// metadata describes an output without its blocks. Every reducer asks for this, so it is
+// cached with the index that the reducers' fetches have loaded.
+func (c *catalog) metadata(ctx context.Context, id shuffle.OutputID, content shuffle.ContentID) (wire.Message, error) {
+	want := outputs.Want{Key: outputs.NativeKey(id), Content: content}
+	if metadata, cached := c.cache.Metadata(&want); cached {
+		return &wire.Description{Index: shuffle.Index{Content: content, Metadata: metadata}}, nil
+	}
+	index, err := c.index(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	want.Content = index.Content
+	c.cache.KeepMetadata(&want, index.Metadata)
+	return &wire.Description{Index: shuffle.Index{Content: index.Content, Metadata: index.Metadata}}, nil
 }
 
 // index returns the index of an output, which must not be changed.

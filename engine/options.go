@@ -55,7 +55,8 @@ type Options struct {
 	// "busy". The default is 64 MiB.
 	MaxQueuedBytes int64
 	// MaxIndexBytes bounds the cache of indexes, at about 1 KB for each output and 10
-	// bytes for each partition in the pages being read. The default is 100 MiB.
+	// bytes for each partition in the pages being read, plus the metadata that readers
+	// have asked for. The default is 100 MiB.
 	MaxIndexBytes int64
 	// MaxOpenFiles bounds the data files that are kept open between requests.
 	// The default is half of the process's limit.

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-shuffle/sluice/fetcher/internal/plan"
 	"github.com/sluice-shuffle/sluice/internal/disk"
 	"github.com/sluice-shuffle/sluice/internal/mux"
+	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/wire"
 )
@@ -169,8 +170,8 @@ func (s *metadataSearch) try(ctx context.Context, at shuffle.Location) (metadata
 	}
 	f, b := s.read.fetcher, s.block
 	if f.local != nil && at.Addr == f.options.LocalAddr {
-		if index, err := f.localIndex(ctx, b.id.OutputID); err == nil && (b.stored == 0 || index.Content == b.stored) {
-			return bytes.Clone(index.Metadata), true // The original may be part of a far larger buffer.
+		if metadata, ok := f.localMetadata(ctx, b.id.OutputID, b.stored); ok {
+			return bytes.Clone(metadata), true // The original is shared, and may be part of a far larger buffer.
 		}
 	}
 	s.whileListed(ctx, at, func(ctx context.Context) {
@@ -204,13 +205,27 @@ func (f *Fetcher) remoteMetadata(ctx context.Context, addr string, id shuffle.Ou
 	p := f.acquire(addr)
 	defer f.release(p)
 	var reply wire.Description
-	if err := p.caller.CallAbout(ctx, shuffle.OutputScope(id), wire.KindDescribe, &wire.Describe{Output: id, MetadataOnly: true}, &reply); err != nil {
+	if err := p.caller.CallAbout(ctx, shuffle.OutputScope(id), wire.KindDescribe, &wire.Describe{Output: id, MetadataOnly: true, Content: content}, &reply); err != nil {
 		return nil, err
 	}
 	if content != 0 && reply.Content != content {
 		return nil, shuffle.ErrLost.Errorf("the output was replaced during the read: it has content %v, not %v", reply.Content, content)
 	}
 	return reply.Metadata, nil
+}
+
+// localMetadata is remoteMetadata for a local output. It leaves errors for the server to name.
+func (f *Fetcher) localMetadata(ctx context.Context, id shuffle.OutputID, content shuffle.ContentID) (metadata []byte, ok bool) {
+	want := outputs.Want{Key: outputs.NativeKey(id), Content: content}
+	if metadata, cached := f.local.Metadata(&want); cached {
+		return metadata, true
+	}
+	index, err := f.localIndex(ctx, id)
+	if err != nil || content != 0 && index.Content != content {
+		return nil, false
+	}
+	f.local.KeepMetadata(&want, index.Metadata)
+	return index.Metadata, true
 }
 
 // localIndex returns the index of a local output. Unless that is in memory, a disk's worker

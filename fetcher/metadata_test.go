@@ -193,3 +193,27 @@ func TestPrefetchedMetadataNeedsNoFurtherRequest(t *testing.T) {
 		t.Errorf("%d requests", calls.Load())
 	}
 }
+
+func TestMetadataOnDiskDoesNotCostEachReadTheIndex(t *testing.T) {
+	const maps, reads = 3, 20
+	c := newCluster(t).add(maps, 10).withSchemas()
+	var opens atomic.Int64
+	c.Before = func(context.Context, shuffle.OutputID) error {
+		opens.Add(1)
+		return nil
+	}
+	addr := c.serve()
+	for kind, options := range map[string]fetcher.Options{"remote": {}, "local": {Local: c.Files, LocalAddr: addr}} {
+		f := c.fetcher(options)
+		opens.Store(0)
+		for range reads {
+			for block, err := range c.start(f, c.request(addr)).All(c.ctx) {
+				must(t, err)
+				c.checkMetadata(block)
+			}
+		}
+		if opens.Load() > 2*maps { // once for the blocks, and once for the metadata
+			t.Errorf("%s: %d indexes were read", kind, opens.Load())
+		}
+	}
+}

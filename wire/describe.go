@@ -19,13 +19,16 @@ type Describe struct {
 	// MetadataOnly asks for a Description with no blocks or checksums. A server that
 	// predates it sends them all the same.
 	MetadataOnly bool
+	// Content goes with MetadataOnly. Unless it is zero, a server that has cached the
+	// metadata of this content need not look at what is stored now.
+	Content shuffle.ContentID
 }
 
 // Append implements Message.
 func (d *Describe) Append(b []byte) []byte {
 	b = appendInt(appendOutputID(b, d.Output), d.Page)
 	if d.MetadataOnly {
-		b = append(b, metadataOnlyMark)
+		b = binary.BigEndian.AppendUint64(append(b, metadataOnlyMark), uint64(d.Content))
 	}
 	return b
 }
@@ -35,6 +38,10 @@ func (d *Describe) Decode(body []byte) error {
 	c := cursor{b: body}
 	d.Output, d.Page = c.outputID(), int(c.upTo(MaxDescribed, "a page number"))
 	d.MetadataOnly = len(c.b) > 0 && c.byte() == metadataOnlyMark
+	d.Content = 0
+	if d.MetadataOnly {
+		d.Content = shuffle.ContentID(c.fixed64())
+	}
 	return c.err
 }
 

@@ -18,6 +18,7 @@ type entry struct {
 	checksums  bool
 	pages      []pageRef
 	loadedAt   time.Duration
+	metadata   atomic.Pointer[[]byte] // once a reader has asked for it
 
 	// The data file.
 	path   string
@@ -109,7 +110,7 @@ func (e *entry) view(partitions shuffle.Range, table *Table) bool {
 	return complete
 }
 
-// cost returns the memory that the entry takes without its pages.
+// cost returns the memory that the entry takes without its pages and metadata.
 func (e *entry) cost() int64 {
 	// This covers an entry, its list element and its share of the map, which constant
 	// eviction leaves only about a fifth full.

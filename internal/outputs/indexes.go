@@ -128,6 +128,9 @@ func (c *indexCache) dropLocked(e *entry) {
 			c.dropPageLocked(pg)
 		}
 	}
+	if metadata := e.metadata.Swap(nil); metadata != nil {
+		c.bytes -= int64(cap(*metadata))
+	}
 	delete(c.entries, e.key)
 	c.order.Remove(e.element)
 	c.bytes -= e.cost()

@@ -26,6 +26,11 @@ type Key struct {
 	Shuffle, Map, Attempt int64
 }
 
+// NativeKey returns the key of a native output.
+func NativeKey(id shuffle.OutputID) Key {
+	return Key{NativeOwner(id.App), int64(id.Shuffle), int64(id.Map), id.Attempt}
+}
+
 // OutputID returns the name of a native output.
 func (k Key) OutputID() shuffle.OutputID {
 	return shuffle.ID{App: k.Owner.Value().App, Shuffle: int(k.Shuffle)}.Output(int(k.Map), k.Attempt)
