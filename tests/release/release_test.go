@@ -36,6 +36,14 @@ func TestRelease(t *testing.T) {
 		}
 	}
 
+	for _, tracker := range []version{release, today} {
+		t.Run("newer calls with the release's service, tracker="+tracker.name, func(t *testing.T) {
+			c := startCluster(t, tracker, release, secret)
+			c.run(release, "task", "write")
+			checkNewerCalls(t, c, tracker == today)
+		})
+	}
+
 	t.Run("today opens what the release stored", func(t *testing.T) {
 		c := startCluster(t, release, release, "")
 		c.run(release, "task", "write")
