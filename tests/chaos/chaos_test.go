@@ -112,7 +112,7 @@ func (r *run) storm() {
 
 // lacking lists what has yet to happen for the run to mean something.
 func (r *run) lacking(cards []card) []string {
-	faults, reads := slices.Clone(driverFaults), []string{sparkWay}
+	faults, reads := slices.Clone(driverFaults), []string{sparkWay, followingWay}
 	for _, c := range cards {
 		faults = append(faults, c.name)
 	}
@@ -121,7 +121,7 @@ func (r *run) lacking(cards []card) []string {
 	}
 	lacking := slices.Concat(r.faults.lacks(faults...), r.exact.lacks(reads...), r.events.lacks(
 		retried, failedOver, readLocally, spilled, cancelled, copiedNode, ranAgain, refused+"removed", refused+"lost", refused+"corrupt",
-		tookStandby, gatheredShared, retainedBlocks, leftSilentService, returnedWithFiles, announced, idledPastLease,
+		followedEarly, tookStandby, gatheredShared, retainedBlocks, leftSilentService, returnedWithFiles, announced, idledPastLease,
 		commitRefused(straggler, shuffle.ErrLost.Name()), commitRefused(retiredWriter, shuffle.ErrLost.Name())))
 	lacking = append(lacking, r.lackingUploads()...)
 	if r.peak < *connections {

@@ -33,8 +33,11 @@ func (q *query) drain(ctx context.Context, read *fetcher.Read) error {
 	if err := q.checkCurrent(); err != nil {
 		return err
 	}
-	first := read.Attempts()
-	if _, err := q.expect(first, q.maps, q.partitions); err != nil {
+	first, expect := read.Attempts(), q.expect
+	if q.options.Follow {
+		expect = q.expectSoFar
+	}
+	if _, err := expect(first, q.maps, q.partitions); err != nil {
 		return err
 	}
 	c := &consumer{query: q, read: read, did: map[string]bool{}}
@@ -43,8 +46,11 @@ func (q *query) drain(ctx context.Context, read *fetcher.Read) error {
 	if err := c.releaseAll(); err != nil {
 		return err
 	}
+	if failure == nil {
+		expect = q.expect
+	}
 	last := read.Attempts()
-	owed, err := q.expect(last, q.maps, q.partitions)
+	owed, err := expect(last, q.maps, q.partitions)
 	if err != nil {
 		return err
 	}
@@ -61,7 +67,9 @@ func (q *query) drain(ctx context.Context, read *fetcher.Read) error {
 	if len(owed) > 0 {
 		return violated("the read ended without %v", owed)
 	}
-	q.countStandby(first, last)
+	if !q.options.Follow {
+		q.countStandby(first, last)
+	}
 	for event := range c.did {
 		q.events.add(event)
 	}

@@ -87,6 +87,9 @@ type model struct {
 	moved      bool      // it is declared lost, so that standby attempts take over
 	forgotten  bool      // a tracker without stored state has restarted
 	superseded bool      // the name belongs to a later run
+	followable bool      // reads may follow the maps
+	followers  int       // how many are doing so
+	incomplete bool      // its maps are running for the first time, so reads must follow them
 }
 
 func newModel(at *cluster, c contents, n int) *model {
@@ -146,12 +149,20 @@ func (m *model) with(change func()) {
 
 // expect returns the blocks that a read of these attempts owes, in order.
 func (m *model) expect(attempts map[int]int64, maps, partitions shuffle.Range) (blocks []shuffle.BlockID, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if len(attempts) != maps.Len() {
 		return nil, violated("a read of maps %v uses attempts %v", maps, attempts)
 	}
-	for i := maps.Start; i < maps.End; i++ {
+	return m.expectSoFar(attempts, maps, partitions)
+}
+
+// expectSoFar is expect for a following read, which may lack some of its maps.
+func (m *model) expectSoFar(attempts map[int]int64, wanted, partitions shuffle.Range) (blocks []shuffle.BlockID, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, i := range slices.Sorted(maps.Keys(attempts)) {
+		if i < wanted.Start || i >= wanted.End {
+			return nil, violated("a read of maps %v uses attempts %v", wanted, attempts)
+		}
 		output := m.id.Output(i, attempts[i])
 		if !m.launched[output] {
 			return nil, violated("a read uses %v, which nobody wrote", output)

@@ -67,7 +67,11 @@ func (r *run) read(n int, crowd bool) {
 	}
 	for r.going() {
 		m := slots[rng.IntN(len(slots))].Load()
-		if m == nil {
+		var followable, incomplete bool
+		if m != nil {
+			m.with(func() { followable, incomplete = m.followable, m.incomplete })
+		}
+		if m == nil || crowd && incomplete {
 			r.pause(10 * time.Millisecond)
 			continue
 		}
@@ -75,6 +79,9 @@ func (r *run) read(n int, crowd bool) {
 		way, reads := ways[len(ways)-1], 16
 		if q.partitions = someOf(rng, partitionCount, 1); !crowd {
 			way, reads, q.partitions = ways[rng.IntN(len(ways))], 1, someOf(rng, partitionCount, 4)
+			if incomplete || followable && rng.IntN(2) == 0 {
+				way.name, way.read = followingWay, (*query).following
+			}
 			q.options.ReportLost = m.lossy && rng.IntN(50) == 0
 			q.gathers = rng.IntN(2) == 0
 			switch rng.IntN(8) {
@@ -140,7 +147,7 @@ func (r *run) judge(q *query, way string, read func(*query, context.Context) err
 		return true
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
 		r.events.add(cancelled)
-	case errors.Is(err, errSuperseded):
+	case errors.Is(err, errSuperseded), errors.Is(err, errNotFollowable):
 		r.pause(50 * time.Millisecond)
 	case !q.explains(err) || q.missedStandby(err):
 		r.fail("%s, %v, maps %v, partitions %v, %+v: %v", way, q.describe(), q.maps, q.partitions, q.options, err)

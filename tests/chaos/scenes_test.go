@@ -15,7 +15,7 @@ type scene func(*driver) []step
 
 // mainScenes take turns on the main cluster.
 var mainScenes = []scene{
-	(*driver).leasedRestartScene, (*driver).damageScene, (*driver).retireScene, (*driver).standbyScene,
+	(*driver).leasedRestartScene, (*driver).damageScene, (*driver).retireScene, (*driver).standbyScene, (*driver).followScene,
 	(*driver).abandonScene, (*driver).retireScene, (*driver).restartScene, (*driver).damageScene, (*driver).retireScene,
 }
 
