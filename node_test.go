@@ -435,3 +435,22 @@ func repeatRemoval(t *testing.T, remove func(context.Context, *sluice.Node) erro
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOpenGivesAPathOnANodeWithNoDirs(t *testing.T) {
+	ctx := testenv.Context(t)
+	node, err := sluice.Start(ctx, sluice.Options{})
+	must(t, err)
+	defer node.Close()
+	must(t, node.Register(ctx, id, 1, 1))
+	w, err := node.Create(ctx, id.Output(0, 0), sluice.WriteOptions{})
+	must(t, err)
+	must(t, w.Append(0, []byte("small")))
+	_, err = w.Commit(ctx)
+	must(t, err)
+	file, _, err := node.Store().Open(ctx, id.Output(0, 0))
+	must(t, err)
+	must(t, file.Close())
+	if got, err := os.ReadFile(file.Name()); err != nil || string(got) != "small" {
+		t.Errorf("the file %q has %q: %v", file.Name(), got, err)
+	}
+}

@@ -118,9 +118,13 @@ func put(tb testing.TB, s *Store, id shuffle.OutputID, blocks [][]byte) Commit {
 }
 
 // get reads an output whole, and checks its index against its bytes without
-// using Verify.
+// using Verify. An output in memory stays there.
 func get(ctx context.Context, s *Store, id shuffle.OutputID) ([][]byte, *shuffle.Index, error) {
-	data, index, err := s.Open(ctx, id)
+	open := s.Open
+	if s.InMemory(id) != nil {
+		open = s.openInPlace
+	}
+	data, index, err := open(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}

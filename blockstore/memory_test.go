@@ -1,7 +1,9 @@
 package blockstore
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"os"
 	"runtime"
 	"strings"
@@ -187,6 +189,23 @@ func TestMoveToDiskNeitherHidesNorRevives(t *testing.T) {
 		}
 		wantEmpty(t, s)
 	})
+}
+
+func TestOpenMovesAnOutputToDiskIfThatHasRoom(t *testing.T) {
+	s, f := quietStore(t, kinds["private memory"])
+	blocks := blocksOf(1, 10)
+	put(t, s, sampleID, blocks)
+	for _, fault := range []error{syscall.ENOSPC, nil} {
+		f.set(func(op, _ string) error { return map[string]error{"write": fault}[op] })
+		file, _, err := s.Open(t.Context(), sampleID)
+		must(t, err)
+		got, err := io.ReadAll(file)
+		must(t, errors.Join(err, file.Close()))
+		_, err = os.Stat(file.Name())
+		if inMemory := s.InMemory(sampleID) != nil; !bytes.Equal(got, blocks[0]) || inMemory != (fault != nil) || !inMemory && err != nil {
+			t.Errorf("with %v: %q has %x, in memory is %v: %v", fault, file.Name(), got, inMemory, err)
+		}
+	}
 }
 
 func TestPrivateStoreEndsWithClose(t *testing.T) {

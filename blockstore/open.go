@@ -35,8 +35,11 @@ func (o output) close() {
 }
 
 // Open returns an output's index and its data file, which the caller closes. The
-// file's name is its absolute path, free of symbolic links. For an output in memory
-// the file is a copy that no path leads to.
+// file's name is its absolute path, free of symbolic links.
+//
+// An output that is in memory is first moved to disk; [Store.InMemory] reads it in place.
+// If no disk takes it, the file is a copy with no name, so that a node whose disks have
+// failed can still hand its outputs over.
 //
 // It fails with [shuffle.ErrRemoved] if the shuffle or app has a tombstone, with
 // [shuffle.ErrCorrupt] if the index is damaged or the data file too short, with
@@ -46,6 +49,12 @@ func (s *Store) Open(ctx context.Context, id shuffle.OutputID) (*os.File, *shuff
 	if err := id.Validate(); err != nil {
 		return nil, nil, err
 	}
+	_ = s.moveToDisk(ctx, id) // After a failure the output is still in memory, or is gone.
+	return s.openInPlace(ctx, id)
+}
+
+// openInPlace is Open, but gives a copy with no name of an output that is in memory.
+func (s *Store) openInPlace(ctx context.Context, id shuffle.OutputID) (*os.File, *shuffle.Index, error) {
 	o, err := s.find(ctx, id)
 	if err == nil && o.memory != nil {
 		o.index = cloneIndex(o.index)
