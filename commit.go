@@ -37,7 +37,9 @@ func (w *Writer) Commit(ctx context.Context) (blockstore.Commit, error) {
 	end := begin(ctx, w.node.hooks.Commit, w.id)
 	began := time.Now()
 	commit, err := w.commit(ctx)
-	w.commitTime += time.Since(began)
+	if !w.finished {
+		w.commitTime += time.Since(began)
+	}
 	end(err)
 	if err == nil || w.refused != nil {
 		w.finish(err == nil)
