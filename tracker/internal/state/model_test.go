@@ -82,7 +82,7 @@ func (w *world) lack(source shuffle.Source) (need int, repairers []string, all b
 	}
 	switch {
 	case by[NodeDraining] != nil:
-		return need, by[NodeDraining], true
+		return want - len(by[NodeUp]), by[NodeDraining], true
 	case by[NodeUp] != nil:
 		return need - len(by[NodeSilent]), by[NodeUp], false
 	}

@@ -51,8 +51,8 @@ func (s *State) SetNode(key NodeKey, status NodeStatus) {
 	}
 	// Most changes, such as those of a cluster that joins a restarted tracker,
 	// need no look at a shuffle whose outputs lack nothing.
-	concernsAll := old.leaving() || status.leaving() || status == NodeSilent || old == NodeSilent
-	concernsReplicated := s.nodesKnown && (old == NodeUnknown || status == NodeUnknown)
+	concernsAll := old.leaving() || status.leaving() || status == NodeSilent || old == NodeSilent || status == NodeFailing || status == NodeUnknown
+	concernsReplicated := s.nodesKnown && old == NodeUnknown
 	for t := range s.tables(key.App) {
 		if concernsAll || concernsReplicated && t.replicated || len(t.short) > 0 {
 			s.assessAt(t, key.Addr)

@@ -65,15 +65,16 @@ func (h *holders) with(status NodeStatus) (addrs []string) {
 
 // need returns how many more copies an output should get.
 func (s *State) need(h *holders, want int) int {
-	have := h.count(NodeUp, NodeFailing)
+	// A draining node is about to give up its copy, so it relies only on nodes that are
+	// known to work. It cannot wait to see what becomes of the others.
+	if h.count(NodeDraining) > 0 {
+		return want - h.count(NodeUp)
+	}
+	have := h.count(NodeUp, NodeFailing, NodeSilent)
 	// A node that died before the tracker started, or an hour ago, is unknown too.
 	// So such a copy is trusted only if none is expected, or none could be made.
 	if want == 1 || !s.nodesKnown || h.count(NodeUnknown) == h.n {
 		have += h.count(NodeUnknown)
-	}
-	// A drain cannot wait to see whether a silent node comes back.
-	if h.count(NodeDraining) == 0 {
-		have += h.count(NodeSilent)
 	}
 	return want - have
 }
