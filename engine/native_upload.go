@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/sluice-shuffle/sluice/engine/internal/transport"
@@ -96,9 +97,12 @@ func (s *session) endUpload(o *offer, result transport.UploadResult) {
 	}
 	s.send(wire.KindError, o.id, wire.ErrorOf(result.Err))
 	err := fmt.Errorf("upload of %v: %w", o.Output, result.Err)
-	if result.Wanted && result.Unread > 0 {
+	switch {
+	case result.Wanted && result.Unread > 0:
 		s.conn.Abort(err) // the rest of the body would be taken for frames
-	} else {
+	case errors.Is(err, shuffle.ErrRemoved):
+		s.conn.Count(err) // repairs and drains race with removals as a matter of course
+	default:
 		s.conn.Report(err)
 	}
 }

@@ -62,7 +62,8 @@ type Options struct {
 	// The default is half of the process's limit.
 	MaxOpenFiles int
 	// MaxUploads bounds the uploads under way; further ones are answered "busy". The
-	// default is 2,048.
+	// default is 2,048. An app that has three quarters of it, or of MaxUploadIndexBytes,
+	// is answered so too.
 	MaxUploads int
 	// MaxUploadIndexBytes bounds the memory for their indexes in the same way, at about
 	// 20 bytes for each partition, plus the metadata. The default is 64 MiB.

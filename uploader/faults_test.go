@@ -3,6 +3,7 @@ package uploader_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -204,6 +205,49 @@ func TestPastALimitTheServerIsBusy(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOneAppLeavesRoomForOthers(t *testing.T) {
+	for name, options := range map[string]engine.Options{"uploads": {MaxUploads: 4}, "indexes": {MaxUploadIndexBytes: 4 * 26}} {
+		t.Run(name, func(t *testing.T) {
+			onBothDrivers(t, func(r *rig) {
+				r.start(options)
+				direct := r.client
+				s, senders := newSource(r, 10000), r.pauseAfter(5000) // its index takes 26 bytes
+				results := []<-chan error{r.uploadLater(0, s), r.uploadLater(1, s), r.uploadLater(2, s)}
+				senders.await(r, len(results))
+				r.expectKind(direct.Upload(r.ctx, r.addr, demo.Output(3, 0), s.file, s.index), shuffle.ErrBusy)
+				must(r, direct.Upload(r.ctx, r.addr, shuffle.ID{App: "other"}.Output(0, 0), s.file, s.index))
+				senders.resume()
+				for _, result := range results {
+					must(r, <-result)
+				}
+				must(r, r.upload(3, s))
+			})
+		})
+	}
+}
+
+// A warningCounter counts the writes of a logger.
+type warningCounter struct{ atomic.Int64 }
+
+func (c *warningCounter) Write(b []byte) (int, error) {
+	c.Add(1)
+	return len(b), nil
+}
+
+func TestAnUploadToARemovedShuffleIsNoWarning(t *testing.T) {
+	onBothDrivers(t, func(r *rig) {
+		var warnings warningCounter
+		r.start(engine.Options{Logger: slog.New(slog.NewTextHandler(&warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+		_, err := r.store.Remove(r.ctx, shuffle.ShuffleScope(demo))
+		must(r, err)
+		r.expectKind(r.upload(0, newSource(r, 100)), shuffle.ErrRemoved)
+		must(r, r.engine.Close())
+		if n := warnings.Load(); n > 0 {
+			r.Errorf("%d warnings", n)
+		}
+	})
 }
 
 func TestShutdownFinishesTheUploadsUnderWay(t *testing.T) {

@@ -34,8 +34,27 @@ type UploadCounters struct {
 // uploads is what the uploads of a server share.
 type uploads struct {
 	admitting sync.Mutex
-	gates     sync.Map // disk name to *importGate
+	byApp     map[string]appUploads // those under way; guarded by admitting
+	gates     sync.Map              // disk name to *importGate
 	pipes     pipePool
+}
+
+// appUploads is what one app has of the server's limits.
+type appUploads struct{ active, indexBytes int64 }
+
+// appShare returns how much of a limit one app may take. The rest is left to the others.
+func appShare(limit int64) int64 { return limit - limit/4 }
+
+// chargeLocked changes what an app has under way.
+func (u *uploads) chargeLocked(app string, active, indexBytes int64) {
+	if u.byApp == nil {
+		u.byApp = map[string]appUploads{}
+	}
+	held := u.byApp[app]
+	u.byApp[app] = appUploads{held.active + active, held.indexBytes + indexBytes}
+	if held.active+active == 0 {
+		delete(u.byApp, app)
+	}
 }
 
 // An Upload is one output on its way in. A session gets one from AdmitUpload, and
@@ -82,6 +101,7 @@ func (c *Conn) AdmitUpload(id shuffle.OutputID, indexBytes int64) (*Upload, erro
 	limits, counters := &s.Config.Uploads, &s.Uploaded
 	s.uploads.admitting.Lock()
 	defer s.uploads.admitting.Unlock()
+	app := s.uploads.byApp[id.App]
 	switch {
 	case limits.Importer == nil:
 		return nil, shuffle.ErrUnsupported.Errorf("this server takes no uploads; see its --uploads")
@@ -91,7 +111,12 @@ func (c *Conn) AdmitUpload(id shuffle.OutputID, indexBytes int64) (*Upload, erro
 		return nil, shuffle.ErrBusy.Errorf("the server is at its limit of %d uploads at once", limits.Max)
 	case counters.IndexBytes.Load()+indexBytes > limits.MaxIndexBytes:
 		return nil, shuffle.ErrBusy.Errorf("the server is at its limit of %d bytes for the indexes of uploads", limits.MaxIndexBytes)
+	case app.active >= appShare(limits.Max):
+		return nil, shuffle.ErrBusy.Errorf("app %q is at its limit of %d uploads at once", id.App, appShare(limits.Max))
+	case app.active > 0 && app.indexBytes >= appShare(limits.MaxIndexBytes):
+		return nil, shuffle.ErrBusy.Errorf("app %q is at its limit of %d bytes for the indexes of uploads", id.App, appShare(limits.MaxIndexBytes))
 	}
+	s.uploads.chargeLocked(id.App, 1, indexBytes)
 	counters.Active.Add(1)
 	counters.IndexBytes.Add(indexBytes)
 	return &Upload{conn: c, id: id, indexBytes: indexBytes}, nil
@@ -107,6 +132,9 @@ func (u *Upload) Cancel() { u.release(&u.conn.server.Uploaded.Failed) }
 func (u *Upload) release(outcome *atomic.Int64) {
 	s := u.conn.server
 	outcome.Add(1)
+	s.uploads.admitting.Lock()
+	s.uploads.chargeLocked(u.id.App, -1, -u.indexBytes)
+	s.uploads.admitting.Unlock()
 	s.Uploaded.IndexBytes.Add(-u.indexBytes)
 	if s.Uploaded.Active.Add(-1) == 0 {
 		s.uploads.pipes.close()
