@@ -19,6 +19,9 @@ import (
 // one to register.
 const winnerPatience = 2 * time.Second
 
+// deletePatience is how long Abort tries to delete the uploads of a commit that failed.
+const deletePatience = 2 * time.Second
+
 // Commit publishes the output, uploads the copies that were asked for, and registers
 // them with the tracker. If only an upload or the registration fails, it can be
 // called again. It never succeeds with fewer copies than were asked for: the error
@@ -81,6 +84,28 @@ func (w *Writer) commitRemote(ctx context.Context) (blockstore.Commit, error) {
 	w.uploaded = &blockstore.Commit{Status: w.job.Status(), Lengths: w.job.Lengths(), First: true, Current: added.Current == w.id.Attempt}
 	_ = w.writer.Abort() // The output is safe elsewhere, and the store sweeps what is left here.
 	return *w.uploaded, nil
+}
+
+// deleteUploads takes back what a remote commit uploaded before it failed. The tracker
+// does not know of those copies, so no removal would reach a node that has not joined.
+func (w *Writer) deleteUploads() {
+	job := w.job
+	if job == nil || len(job.Stored) == 0 || !w.options.Remote || job.Registered || job.InDoubt || w.uploaded != nil {
+		return
+	}
+	stored := job.Stored
+	job.Stored = nil
+	ctx, cancel := context.WithTimeout(w.node.life, deletePatience)
+	defer cancel()
+	// A node that is out of reach keeps its copy until a removal or its retention.
+	_ = inParallel(len(stored), func(i int) error {
+		addr := stored[i].Addr
+		index, err := w.node.fetcher.Describe(ctx, addr, w.id)
+		if err == nil && index.Content == job.Index.Content {
+			_, err = w.node.fetcher.Remove(ctx, addr, shuffle.OutputScope(w.id))
+		}
+		return err
+	})
 }
 
 // makeCopies uploads and registers an output, of which the places in stored have a copy.

@@ -276,6 +276,42 @@ func TestLostCopiesAreRestored(t *testing.T) {
 	}
 }
 
+func TestCopiesAreRestoredWhenANodeComesBackEmpty(t *testing.T) {
+	t.Parallel()
+	const maps = 20
+	c := newCluster(t, tracker.Options{RepairAfter: time.Hour}, false)
+	keepers := c.keepers(2)
+	want := fillWith(t, c.client(), id, maps, sluice.WriteOptions{Remote: true, Copies: 2})
+	destroy(t, keepers[0])
+	empty := c.join(t.TempDir(), sluice.Options{Uploads: true, Listen: keepers[0].Addr()})
+	awaitFiles(t, id.App, maps, empty)
+	testenv.Until(t, "every map has its copies again", func() bool { return onlyOn(places(t, empty, id), 2, empty, keepers[1]) })
+	destroy(t, keepers[1])
+	wantRead(t, empty, id, want)
+}
+
+func TestAbortDeletesTheUploadsOfACommitThatFailed(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, tracker.Options{}, false)
+	writer, dir := c.client(), t.TempDir()
+	unjoined := worker{start(t, sluice.Options{Dirs: []string{dir}, Uploads: true}), dir}
+	must(t, writer.Register(t.Context(), id, 1, 1))
+	failed := beginWith(t, writer, id.Output(0, 0), sluice.WriteOptions{UploadTo: unjoined.Addr() + "," + writer.Addr(), Copies: 2})
+	if _, err := failed.Commit(t.Context()); err == nil || storedOutputs(id.App, unjoined) != 1 {
+		t.Fatalf("with one of two nodes that takes uploads: %v", err)
+	}
+	must(t, failed.Abort())
+	if n := storedOutputs(id.App, unjoined); n > 0 {
+		t.Errorf("%d uploads are left", n)
+	}
+
+	// The name is free again, and neither Abort touches an output that was committed.
+	again := beginWith(t, writer, id.Output(0, 0), sluice.WriteOptions{UploadTo: unjoined.Addr()})
+	_, err := again.Commit(t.Context())
+	must(t, errors.Join(err, again.Abort(), failed.Abort()))
+	wantRead(t, writer, id, blockOf(0))
+}
+
 func TestRepairKeepsToItsRate(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, tracker.Options{}, false)

@@ -104,6 +104,56 @@ func TestADrainWithNowhereToGoFailsAndCanBeRepeated(t *testing.T) {
 	wantRead(t, other, id, want)
 }
 
+func TestADrainDoesNotRelyOnANodeThatTheTrackerNeverSaw(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, tracker.Options{}, false)
+	keepers := c.keepers(2)
+	must(t, keepers[0].Register(t.Context(), id, 1, 1))
+	commit, err := begin(t, keepers[0], id.Output(0, 0), "only").Commit(t.Context())
+	must(t, err)
+	// A node that was stopped in mid-drain, before the tracker restarted, leaves such an entry.
+	commit.Status.Location = shuffle.Location{Executor: "gone", Addr: "gone.invalid:1"}
+	_, err = keepers[0].Tracker().Add(t.Context(), id, commit.Status)
+	must(t, err)
+	must(t, keepers[0].Drain(testenv.Context(t), sluice.DrainOptions{}))
+	if storedOutputs(id.App, keepers[1]) != 1 {
+		t.Error("the node is said to be safe to stop, and has the only copy")
+	}
+}
+
+func TestADrainHasNotMovedAllWhileALateOutputIsLeft(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, tracker.Options{}, false)
+	leaving, proxy := c.behindProxy()
+	must(t, leaving.Register(t.Context(), id, 1, 1))
+	commit, err := begin(t, leaving, id.Output(0, 0), strings.Repeat("x", 48<<20)).Commit(t.Context())
+	must(t, err)
+	// A stalled read keeps the drain waiting, and nothing is registered when it begins.
+	proxy.Arm(faultproxy.Fault{Action: faultproxy.Stall, Direction: faultproxy.Down, After: 1000})
+	r, err := c.client().Read(t.Context(), id, sluice.Partition(0), sluice.ReadOptions{})
+	must(t, err)
+	defer r.Close()
+	testenv.Until(t, "the read has stalled", func() bool { return leaving.Engine().Stats().Transfers > 0 && proxy.Armed() == 0 })
+	_, err = leaving.Tracker().RemoveOutput(t.Context(), id.Output(0, 0), leaving.Location(), 0)
+	must(t, err)
+
+	ctx, cancel := context.WithCancel(testenv.Context(t))
+	defer cancel()
+	var last sluice.DrainProgress
+	err = leaving.Drain(ctx, sluice.DrainOptions{Progress: func(p sluice.DrainProgress) {
+		if last = p; p.Left > 0 {
+			cancel()
+		} else if p.Moved {
+			commit.Status.Epoch = 0
+			_, err := leaving.Tracker().Add(t.Context(), id, commit.Status)
+			must(t, err)
+		}
+	}})
+	if !errors.Is(err, context.Canceled) || last.Left != 1 || last.Moved {
+		t.Errorf("with an output that has nowhere to go: %+v, %v", last, err)
+	}
+}
+
 func TestADrainSaysWhenAnOnlyCopyWasDamaged(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, tracker.Options{}, false)

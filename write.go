@@ -215,8 +215,11 @@ func (p partitionWriter) Write(b []byte) (int, error) {
 func (w *Writer) SetMetadata(b []byte) error { return w.writer.SetMetadata(b) }
 
 // Abort discards the output. It does nothing after Commit, so it can be deferred.
+// After a remote commit that failed, it spends up to 2 seconds on deleting the
+// uploads, unless the tracker may have registered them.
 func (w *Writer) Abort() error {
 	w.watch.stop()
+	w.deleteUploads()
 	err := w.writer.Abort()
 	w.finish(false)
 	return err

@@ -57,6 +57,7 @@ type Member struct {
 	changed chan struct{} // holds one signal, that there is something new to tell
 
 	repairs  chan struct{} // holds one signal, that the node has copies to make
+	joined   chan struct{} // closed at the first news
 	draining atomic.Bool
 
 	mu          sync.Mutex
@@ -68,7 +69,10 @@ type Member struct {
 // Join starts to poll in the background, and goes on through every fault until Close.
 func Join(config Config) *Member {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	m := &Member{config: config, changed: make(chan struct{}, 1), repairs: make(chan struct{}, 1), watches: map[wire.TrackerWatch]*watch{}}
+	m := &Member{
+		config: config, changed: make(chan struct{}, 1), repairs: make(chan struct{}, 1), joined: make(chan struct{}),
+		watches: map[wire.TrackerWatch]*watch{},
+	}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.cleaner = newCleaner(config, func() { signal(m.changed) })
 	m.running.Go(m.pollUntilClosed)
@@ -102,6 +106,9 @@ func (m *Member) SetDraining() {
 // Repairs returns a channel that gets a signal when the tracker wants copies of
 // outputs that the node holds.
 func (m *Member) Repairs() <-chan struct{} { return m.repairs }
+
+// Joined returns a channel that is closed once the tracker has answered a poll.
+func (m *Member) Joined() <-chan struct{} { return m.joined }
 
 // Recheck has a shuffle's files deleted soon if the tracker says that it was removed.
 func (m *Member) Recheck(id shuffle.ID) {
@@ -179,6 +186,11 @@ func (m *Member) pollUntilClosed() {
 
 // hear acts on the news, and advances heard.
 func (m *Member) hear(e *exchange, heard *wire.TrackerStamp) {
+	select {
+	case <-m.joined:
+	default:
+		close(m.joined)
+	}
 	m.cleaner.addNews(&e.news, e.sent)
 	if e.news.Repairs {
 		signal(m.repairs)

@@ -114,8 +114,9 @@ func (d *drainer) watch(ctx context.Context, run *drainRun, while time.Duration)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	left := int(d.mover.left.Load()) // An output can be registered here while the node waits for reads.
 	return wire.DrainProgress{
-		Outputs: int(d.mover.outputs.Load()), Bytes: d.mover.bytes.Load(), Left: int(d.mover.left.Load()), Moved: run.moved, Transfers: run.transfers, Done: done,
+		Outputs: int(d.mover.outputs.Load()), Bytes: d.mover.bytes.Load(), Left: left, Moved: run.moved && (done || left == 0), Transfers: run.transfers, Done: done,
 	}, nil
 }
 

@@ -26,6 +26,7 @@ type Job struct {
 
 	Uploads    int  // that have succeeded
 	Registered bool // the tracker has kept a copy
+	InDoubt    bool // a registration has failed in a way that leaves open whether it was kept
 }
 
 // Status describes the output, at the first place that has it.

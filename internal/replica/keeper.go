@@ -59,12 +59,13 @@ func NewKeeper(config Config) *Keeper {
 	return k
 }
 
-// Start begins the repairs. The member is nil if the node has no tracker.
+// Start begins the repairs and the audit. The member is nil if the node has no tracker.
 func (k *Keeper) Start(e *engine.Engine, m *member.Member) {
 	k.member, k.drainer.member, k.drainer.engine = m, m, e
 	close(k.started)
 	if k.Addr != "" {
 		k.running.Go(func() { k.mover.repairUntilClosed(k.life, m.Repairs()) })
+		k.running.Go(func() { k.auditOnce(k.life) })
 	}
 }
 

@@ -103,7 +103,7 @@ func (m *mover) repairUntilClosed(ctx context.Context, prompts <-chan struct{}) 
 // A passResult says what one pass over the tracker's list did.
 type passResult struct {
 	listed  int   // outputs that lacked copies when it began
-	settled int   // of those, the ones that gained a copy or were dropped
+	settled int   // of those, the ones that gained a copy, or were dropped or removed
 	sole    int   // of those that it failed on, the ones that no other node has
 	err     error // the first failure
 }
@@ -135,6 +135,9 @@ func (m *mover) pass(ctx context.Context) (result passResult) {
 		m.next = time.Now().Add(charge)
 		group.Go(func() error {
 			settled, err := m.move(ctx, repair)
+			if m.wasRemoved(ctx, repair.Output.ID, err) {
+				settled, err = true, nil
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			if settled {
@@ -167,7 +170,7 @@ func (m *mover) awaitRate(ctx context.Context) error {
 // out to have none.
 func (m *mover) move(ctx context.Context, repair tracker.Repair) (settled bool, _ error) {
 	file, index, err := m.Store.Open(ctx, repair.Output)
-	if errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrCorrupt) || errors.Is(err, shuffle.ErrRemoved) {
+	if isGone(err) {
 		return m.drop(ctx, repair, err)
 	} else if err != nil {
 		return false, err
@@ -196,6 +199,21 @@ func (m *mover) move(ctx context.Context, repair tracker.Repair) (settled bool, 
 	m.outputs.Add(1)
 	m.bytes.Add(job.Bytes() * int64(job.Uploads))
 	return true, err
+}
+
+// isGone reports whether a store's error means that it has no usable copy.
+func isGone(err error) bool {
+	return errors.Is(err, shuffle.ErrLost) || errors.Is(err, shuffle.ErrCorrupt) || errors.Is(err, shuffle.ErrRemoved)
+}
+
+// wasRemoved reports whether a copy failed because the tracker has removed its shuffle.
+// A node's word for that is not enough, since the output would stay on the list.
+func (m *mover) wasRemoved(ctx context.Context, id shuffle.ID, failure error) bool {
+	if !errors.Is(failure, shuffle.ErrRemoved) {
+		return false
+	}
+	_, err := m.Tracker.Describe(ctx, id)
+	return errors.Is(err, shuffle.ErrRemoved)
 }
 
 // drop has the tracker forget this node's copy of an output, so that another holder

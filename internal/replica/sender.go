@@ -72,6 +72,7 @@ func (s *Sender) Commit(ctx context.Context, job *Job, copies int) (tracker.Adde
 func (s *Sender) register(ctx context.Context, job *Job, want int) (tracker.Added, error) {
 	added, err := s.Tracker.AddCopies(ctx, job.ID.ID, job.Status(), job.Stored, want)
 	job.Registered = job.Registered || err == nil && !added.Ignored
+	job.InDoubt = job.InDoubt || err != nil && !errors.Is(err, shuffle.ErrRemoved)
 	return added, err
 }
 
