@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sluice-shuffle/sluice/fetcher"
 	"github.com/sluice-shuffle/sluice/internal/member"
@@ -30,21 +31,35 @@ func (c *client) follow(ctx context.Context, request *fetcher.Request, fail func
 	return nil
 }
 
+// relocateAfter is how soon get asks again after the tracker failed to answer.
+const relocateAfter = time.Second
+
 // A locator finds the copies that are made while get runs, as when a node is drained.
 type locator struct {
 	tracker *tracker.Client
 	request wire.TrackerLocate
 	// found has the outputs to keep to, by map. If it is nil, each map's current attempt is taken.
 	found []shuffle.Source
+	// failed holds a token if a Locate has had no answer since the last Wait.
+	failed chan struct{}
 }
 
 func (c *client) newLocator(request *fetcher.Request, epoch uint64) locator {
-	return locator{c.tracker, wire.TrackerLocate{Shuffle: request.Shuffle, Epoch: epoch, Partitions: request.Partitions}, request.Sources}
+	return locator{
+		tracker: c.tracker, found: request.Sources, failed: make(chan struct{}, 1),
+		request: wire.TrackerLocate{Shuffle: request.Shuffle, Epoch: epoch, Partitions: request.Partitions},
+	}
 }
 
 func (l locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, error) {
 	l.request.Maps = maps
 	attempts, err := member.Locate(ctx, l.tracker, l.request)
+	if err != nil {
+		select {
+		case l.failed <- struct{}{}:
+		default:
+		}
+	}
 	if l.found == nil {
 		return slices.CompactFunc(attempts, func(a, b shuffle.Source) bool { return a.Map == b.Map }), err
 	}
@@ -53,6 +68,22 @@ func (l locator) Locate(ctx context.Context, maps []int) ([]shuffle.Source, erro
 	}), err
 }
 
-func (locator) Wait(context.Context) error {
-	return shuffle.ErrUnsupported.Errorf("only a node that has joined the tracker hears of losses")
+// Wait hears of no losses, as only a node that has joined the tracker does. It has a
+// following read repeat a lookup that failed: a map that still has a copy never runs
+// again, so nothing else would end the wait for it.
+func (l locator) Wait(ctx context.Context) error {
+	if l.found != nil {
+		return shuffle.ErrUnsupported.Errorf("only a node that has joined the tracker hears of losses")
+	}
+	select {
+	case <-l.failed:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case <-time.After(relocateAfter):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

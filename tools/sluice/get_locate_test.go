@@ -3,17 +3,23 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sluice-shuffle/sluice"
+	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
 	"github.com/sluice-shuffle/sluice/tracker"
+	"github.com/sluice-shuffle/sluice/tracker/service"
+	"github.com/sluice-shuffle/sluice/wire"
 )
 
 func TestGetFollowsMapsThatAreLostAndPutAgain(t *testing.T) {
@@ -45,6 +51,52 @@ func TestGetFollowsMapsThatAreLostAndPutAgain(t *testing.T) {
 	}
 	expectExit(t, testbin.Run(t, append(get, "--wait")...), 2, "--wait and --follow")
 	expectExit(t, testbin.Run(t, "get", "etl/0/0", "0", "--follow"), 2, "whole shuffle")
+}
+
+// A hookedService is a service whose calls can be refused.
+type hookedService struct {
+	engine.Service
+	before func(wire.Kind) error
+}
+
+func (s hookedService) Call(ctx context.Context, call engine.Call) (wire.Message, error) {
+	if err := s.before(call.Kind); err != nil {
+		return nil, err
+	}
+	return s.Service.Call(ctx, call)
+}
+
+// The map keeps a copy, so it never runs again, and only a lookup shows that copy.
+func TestAFollowingGetLooksAgainAfterLookupsFail(t *testing.T) {
+	ctx, id, dir := testenv.Context(t), sluice.ID{App: "etl"}, t.TempDir()
+	registry, err := tracker.Open(ctx, tracker.Options{})
+	testenv.Must(t, err)
+	defer registry.Close()
+	client := registry.Client()
+	dead, heir := testbin.Start(t, "serve", "--dir", dir), testbin.Start(t, "serve", "--dir", dir)
+	var locates atomic.Int64
+	head, err := engine.Start(testenv.Listen(t), engine.Options{Services: []engine.Service{hookedService{service.New(registry), func(kind wire.Kind) error {
+		if kind == wire.KindTrackerLocate && locates.Add(1) <= 3 {
+			return shuffle.ErrInternal.Errorf("not now")
+		}
+		if kind != wire.KindTrackerRemoveOutputs {
+			return nil
+		}
+		// The map gets its second copy just before the first is reported lost.
+		found, err := client.Lookup(ctx, tracker.Query{Shuffle: id, Partitions: sluice.Partition(0)})
+		if err == nil {
+			s := found.Sources[0]
+			_, err = client.Add(ctx, id, shuffle.MapStatus{Content: s.Content, Sizes: s.Sizes, Location: shuffle.Location{Executor: "heir", Addr: heir.Addr}})
+		}
+		return err
+	}}}})
+	testenv.Must(t, err)
+	defer head.Close()
+	testbin.Output(t, "put", "etl/0/0", fileWith(t, "kept"), "--maps", "1", "--tracker", head.Addr().String(), "--dir", dir, "--addr", dead.Addr)
+	dead.Kill()
+	if got := testbin.Output(t, "get", "etl/0", "0", "--tracker", head.Addr().String(), "--follow", "--retries", "0"); got != "kept" {
+		t.Errorf("got %q", got)
+	}
 }
 
 // The partition is larger than what get reads ahead, so it still needs a node when it goes on.
