@@ -36,7 +36,7 @@ func checkNewerCalls(t *testing.T, c *cluster, trackerCanFollow bool) {
 	id := sluice.ID{App: "uploaded"}
 	testenv.Must(t, node.Register(ctx, id, 1, 1))
 	for attempt, length := range []int{10, 8 << 20} {
-		w, err := node.Create(ctx, id.Output(0, int64(attempt)), sluice.WriteOptions{UploadTo: []string{c.service.Addr}})
+		w, err := node.Create(ctx, id.Output(0, int64(attempt)), sluice.WriteOptions{UploadTo: c.service.Addr})
 		testenv.Must(t, err)
 		testenv.Must(t, w.Append(0, make([]byte, length)))
 		if _, err := w.Commit(ctx); !errors.Is(err, shuffle.ErrUnsupported) {
