@@ -101,6 +101,14 @@ func (c *cursor) int32s(dst []int32) []int32 {
 	return dst
 }
 
+func (c *cursor) int64s() []int64 {
+	list := make([]int64, c.count(8))
+	for i := range list {
+		list[i] = c.int64()
+	}
+	return list
+}
+
 func appendInt32[T int | int32 | int64](b []byte, v T) []byte {
 	return binary.BigEndian.AppendUint32(b, uint32(v))
 }
@@ -123,6 +131,14 @@ func appendInt32s(b []byte, list []int32) []byte {
 	b = appendInt32(b, len(list))
 	for _, v := range list {
 		b = appendInt32(b, v)
+	}
+	return b
+}
+
+func appendInt64s(b []byte, list []int64) []byte {
+	b = appendInt32(b, len(list))
+	for _, v := range list {
+		b = appendInt64(b, v)
 	}
 	return b
 }

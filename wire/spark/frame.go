@@ -46,6 +46,8 @@ const (
 	// MaxHeader is the longest header that Parse accepts. Spark's own server puts
 	// whole stack traces in its failures.
 	MaxHeader = 256 << 10
+	// MaxUploadHeader takes its place for an UploadStream, whose header holds an index.
+	MaxUploadHeader = 8 << 20
 
 	prefixLen = 9
 	maxFrame  = math.MaxInt32 - 1 + 8
@@ -80,7 +82,9 @@ func (h *Header) Parse(b []byte) (int, error) {
 		end = min(length, prefixLen+4)
 	case kind > MergedMetaRequest:
 		return 0, shuffle.ErrUnsupported.Errorf("frame type %d of Spark's protocol", kind)
-	case length > MaxHeader:
+	case kind == UploadStream && length > MaxUploadHeader:
+		return 0, shuffle.ErrLimit.Errorf("an upload's header of %d bytes; the limit is %d", length, MaxUploadHeader)
+	case kind != UploadStream && length > MaxHeader:
 		return 0, shuffle.ErrLimit.Errorf("a frame header of %d bytes; the limit is %d", length, MaxHeader)
 	}
 	if int64(len(b)) < end {

@@ -59,6 +59,20 @@ var goldenMessages = []struct {
 	// These two are written from the layout.
 	{"ea 00000001 61 00000002 aabb", &SASL{"a", []byte{0xaa, 0xbb}}},
 	{"fb 00000001 61 00000001 aa 00000001 bb", &AuthEngine{"a", []byte{0xaa}, []byte{0xbb}}},
+	// The plug-in's, from docs/protocol-spark.md.
+	{"60", &Probe{}},
+	{"61 00000007 00000000000003e8", &Service{FeatureGather | FeatureUploads | FeatureLeases, 1000}},
+	{"62 00000001 61 00000002 00000003 00000005 00100000 00000002 00000001 31 00000001 0000000000000006 00000001 32 00000001 0000000000000007",
+		&Gather{"a", 2, 3, 5, 1 << 20, []ExecutorMaps{{"1", []int64{6}}, {"2", []int64{7}}}}},
+	{"63 0000000000000009 00000002 000000000000023a ffffffffffffffff 00000001 00000002 00000002 6e6f", &Gathered{9, []int64{570, Missing}, []int32{2}, "no"}},
+	{"64 0000000000000009", &CloseStream{9}},
+	{"65 00000001 61 0000000000000001 00000002 0000000000000006 00000002 0000000000000000 0000000000000009 00000001 e3069283",
+		&Upload{AppAttempt{"a", 1}, 2, 6, []int64{0, 9}, []uint32{0xe3069283}}},
+	{"01", new(Wanted(true))},
+	{"66 00000001 61 0000000000000001", &Lease{AppAttempt{"a", 1}}},
+	{"67 00000001 61 0000000000000001 00000002", &RemoveShuffle{AppAttempt{"a", 1}, 2}},
+	{"68 00000001 61 0000000000000001", &EndApp{AppAttempt{"a", 1}}},
+	{"69 00000001 61 0000000000000001 00000002 aabb", &SetSecret{AppAttempt{"a", 1}, []byte{0xaa, 0xbb}}},
 }
 
 func blank(m Message) Message { return reflect.New(reflect.TypeOf(m).Elem()).Interface().(Message) }
@@ -88,6 +102,7 @@ func TestBadHeaders(t *testing.T) {
 		"0000000080000007 01":                                        shuffle.ErrInvalid,
 		"0000000000000009 0d":                                        shuffle.ErrUnsupported,
 		"0000000070000000 06":                                        shuffle.ErrLimit,
+		"0000000000800001 0a":                                        shuffle.ErrLimit,
 		"000000000000000a 00 00":                                     shuffle.ErrInvalid,
 		"000000000000000a 03 00":                                     shuffle.ErrInvalid,
 		"000000000000000d 06 7fffffff":                               shuffle.ErrInvalid,
@@ -228,12 +243,15 @@ func FuzzMessage(f *testing.F) {
 }
 
 func FuzzNames(f *testing.F) {
-	for _, seed := range []string{"7_1", "rdd_2_3", "shuffle_1_2_3"} {
+	for _, seed := range []string{"7_1", "rdd_2_3", "shuffle_1_2_3", "sluice-1-x"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
 		if stream, chunk, ok := ParseStreamName([]byte(name)); ok && (stream < 0 || chunk < 0) {
 			t.Fatalf("%q is %d, %d", name, stream, chunk)
+		}
+		if attempt, ok := ParseUploadExecutor(name); ok && (attempt < 0 || strings.Count(name, "-") < 2) {
+			t.Fatalf("%q is attempt %d", name, attempt)
 		}
 		if b, err := ParseBlock(name); err == nil && (b.ID < 0 || b.Map < 0 || b.Partition < 0 || strings.ContainsAny(name, "./\x00")) {
 			t.Fatalf("%q is %+v", name, b)
