@@ -66,6 +66,9 @@ type ProtocolStats struct {
 	Name        string // "native" or "spark"
 	Connections int64
 	Sent        Sent
+	// Runs counts the answers that joined blocks of many maps: the chunks of the gathered
+	// reads of Spark's plug-in.
+	Runs int64
 	// Latency is from reading a request to writing the last byte of its answer,
 	// and of those that were queued with it.
 	Latency Histogram
@@ -138,7 +141,7 @@ func uploadStats(c *transport.UploadCounters) UploadStats {
 func protocolStats(c *transport.ProtocolCounters) ProtocolStats {
 	on := func(path transport.Path) Traffic { return Traffic{c.Blocks[path].Load(), c.Bytes[path].Load()} }
 	p := ProtocolStats{
-		Name: c.Name, Connections: c.Connections.Load(),
+		Name: c.Name, Connections: c.Connections.Load(), Runs: c.Runs.Load(),
 		Sent: Sent{on(transport.PathSendfile), on(transport.PathSplice), on(transport.PathGather), on(transport.PathCopy)},
 	}
 	p.Latency.Seconds = float64(c.LatencySum.Load()) / 1e6

@@ -45,6 +45,7 @@ type diskRead[R any] struct {
 	want     outputs.Want
 	request  R
 	opener   outputs.Opener
+	purpose  purpose
 	check    Check[R]
 	askedAt  time.Duration
 	job      *disk.Job
@@ -77,9 +78,9 @@ func (b *backlog[R]) activeLimit() int {
 	return maxActive
 }
 
-func (b *backlog[R]) add(want *outputs.Want, request R, check Check[R]) {
+func (b *backlog[R]) add(want *outputs.Want, request R, p purpose, check Check[R]) {
 	c := b.sender.conn
-	r := &diskRead[R]{backlog: b, want: *want, request: request, check: check, askedAt: c.readAt}
+	r := &diskRead[R]{backlog: b, want: *want, request: request, purpose: p, check: check, askedAt: c.readAt}
 	r.opener = b.sender.handler.Opener(&r.request)
 	name, cached := c.server.Cache.Disk(want)
 	if !cached {
@@ -131,7 +132,7 @@ func (r *diskRead[R]) load() {
 	if l.err == nil {
 		l.extent, l.err = r.backlog.sender.handler.Locate(&l.request, &l.table)
 	}
-	if l.err == nil {
+	if l.err == nil && !r.purpose.measure {
 		l.err = l.file.Warm(shuffle.Extent{Offset: l.extent.Offset, Length: min(l.extent.Length, warmBytes)}, r.part.queue)
 	}
 	if l.err == nil && r.check != nil {
@@ -180,7 +181,7 @@ func (b *backlog[R]) resume() (progressed bool) {
 			r := part.waiting[0]
 			part.waiting[0], part.waiting = nil, part.waiting[1:]
 			// Another request's read may have brought its bytes while it waited.
-			if r.check == nil && b.sender.sendNow(&r.want, &r.request) {
+			if r.check == nil && b.sender.sendNow(&r.want, &r.request, r.purpose) {
 				b.count--
 			} else {
 				b.submit(r)
@@ -205,7 +206,7 @@ func (b *backlog[R]) answer(r *diskRead[R]) bool {
 		b.sender.handler.Fail(&l.request, l.err)
 		return true
 	}
-	return b.sender.enqueue(&r.want, &l.request, l.file, &l.table, l.extent, l.file.Blocking() || r.warmings >= maxWarmings)
+	return b.sender.finish(&r.want, &l.request, r.purpose, l.file, &l.table, l.extent, l.file.Blocking() || r.warmings >= maxWarmings)
 }
 
 // expire gives up on the requests that are stuck, and reports whether there were any.

@@ -46,6 +46,7 @@ type Conn struct {
 	out      output
 	backlog  anyBacklog // nil until the session makes a Sender
 	upload   *Upload    // that has borrowed the input, if any
+	runs     []*Run     // that are being collected
 	vectors  [][]byte   // scratch space of writeMemory
 	counters connCounters
 
@@ -119,6 +120,13 @@ func (c *Conn) CanAnswer() bool {
 		(c.backlog == nil || !c.backlog.full())
 }
 
+// Pause is for a session that stops in the middle of long work, to give other connections
+// their turns. It returns from Consume with no need, and is called again.
+func (c *Conn) Pause() { c.in.progressed = true }
+
+// TLS reports whether the connection is inside TLS.
+func (c *Conn) TLS() bool { return c.server.TLS != nil && c.refusal == nil }
+
 // Write queues a copy of b.
 func (c *Conn) Write(b []byte) {
 	c.endGroup()
@@ -186,6 +194,9 @@ func (c *Conn) close() {
 	}
 	if c.backlog != nil {
 		c.backlog.close()
+	}
+	for len(c.runs) > 0 {
+		c.runs[0].Close()
 	}
 	if c.session != nil {
 		c.session.Close()

@@ -46,6 +46,7 @@ type ProtocolCounters struct {
 	Name          string
 	Connections   atomic.Int64
 	Blocks, Bytes [paths]atomic.Int64
+	Runs          atomic.Int64          // answers that joined the blocks of several outputs
 	Latency       [Buckets]atomic.Int64 // answers, by the time from request to write
 	LatencySum    atomic.Int64          // in microseconds
 }

@@ -69,21 +69,38 @@ func NewSender[R any](c *Conn, handler Handler[R], timeout time.Duration) *Sende
 func (s *Sender[R]) Pending() int { return s.backlog.pending() }
 
 // Send answers r from the wanted output. Call it only while Conn.CanAnswer holds.
-func (s *Sender[R]) Send(want *outputs.Want, r R) {
+func (s *Sender[R]) Send(want *outputs.Want, r R) { s.handle(want, r, purpose{}) }
+
+// Measure is Send, but only Locate and Queued are called: no byte is read or sent.
+func (s *Sender[R]) Measure(want *outputs.Want, r R) { s.handle(want, r, purpose{measure: true}) }
+
+// Collect is Send, but the bytes go to a part of a Run, with no header. Locate must fail
+// unless they have the part's length.
+func (s *Sender[R]) Collect(want *outputs.Want, r R, part *Part) {
+	s.handle(want, r, purpose{part: part})
+}
+
+// A purpose says what becomes of a request's bytes. The zero value sends them.
+type purpose struct {
+	measure bool
+	part    *Part
+}
+
+func (s *Sender[R]) handle(want *outputs.Want, r R, p purpose) {
 	s.current = r
-	if !s.sendNow(want, &s.current) {
-		s.backlog.add(want, r, nil)
+	if !s.sendNow(want, &s.current, p) {
+		s.backlog.add(want, r, p, nil)
 	}
 }
 
 // SendChecked is Send, but a worker first calls check, which may block. Its
 // error goes to Fail.
 func (s *Sender[R]) SendChecked(want *outputs.Want, r R, check Check[R]) {
-	s.backlog.add(want, r, check)
+	s.backlog.add(want, r, purpose{}, check)
 }
 
 // sendNow answers r if that takes no wait for a disk.
-func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
+func (s *Sender[R]) sendNow(want *outputs.Want, r *R, p purpose) bool {
 	defer s.table.Release()
 	f := s.conn.server.Cache.Get(want, s.conn.now, &s.table)
 	if f == nil {
@@ -98,11 +115,30 @@ func (s *Sender[R]) sendNow(want *outputs.Want, r *R) bool {
 		s.handler.Fail(r, err)
 		return true
 	}
-	return s.enqueue(want, r, f, &s.table, extent, false)
+	return s.finish(want, r, p, f, &s.table, extent, false)
 }
 
-// enqueue adds an answer to the output, and reports whether it could. It cannot if the
-// bytes are not in memory, unless mayWait is set.
+// finish ends a request whose bytes have been located, and reports whether it could. It
+// cannot if they are needed and not in memory, unless mayWait is set.
+func (s *Sender[R]) finish(want *outputs.Want, r *R, p purpose, f *outputs.File, t *outputs.Table, e shuffle.Extent, mayWait bool) bool {
+	switch {
+	case p.part != nil:
+		filled, err := p.part.fill(want.Key, f, e, s.conn.now, mayWait)
+		if err != nil {
+			s.handler.Fail(r, err)
+			return true
+		}
+		if !filled {
+			return false
+		}
+	case !p.measure:
+		return s.enqueue(want, r, f, t, e, mayWait)
+	}
+	s.handler.Queued(r)
+	return true
+}
+
+// enqueue is finish for an answer that goes straight to the output.
 func (s *Sender[R]) enqueue(want *outputs.Want, r *R, f *outputs.File, t *outputs.Table, e shuffle.Extent, mayWait bool) bool {
 	c := s.conn
 	header := s.handler.Header(s.header[:0], r, t, e)

@@ -213,6 +213,9 @@ func (c *Conn) account(buffers int) {
 	if c.backlog != nil {
 		held += int64(c.backlog.pending()) * pendingCost
 	}
+	for _, r := range c.runs {
+		held += int64(r.held)
+	}
 	if held != c.accounted {
 		c.server.Queued.Add(held - c.accounted)
 		c.accounted = held

@@ -65,6 +65,7 @@ func (u *uploads) chargeLocked(app string, active, indexBytes int64) {
 // disk's worker is used only for bytes that have come.
 type Upload struct {
 	conn       *Conn
+	importer   Importer
 	id         shuffle.OutputID
 	indexBytes int64
 
@@ -97,13 +98,18 @@ type UploadResult struct {
 // AdmitUpload counts an upload, whose index will take so many bytes of memory,
 // against the server's limits.
 func (c *Conn) AdmitUpload(id shuffle.OutputID, indexBytes int64) (*Upload, error) {
+	return c.AdmitUploadTo(c.server.Config.Uploads.Importer, id, indexBytes)
+}
+
+// AdmitUploadTo is AdmitUpload for a protocol that has an Importer of its own.
+func (c *Conn) AdmitUploadTo(importer Importer, id shuffle.OutputID, indexBytes int64) (*Upload, error) {
 	s := c.server
 	limits, counters := &s.Config.Uploads, &s.Uploaded
 	s.uploads.admitting.Lock()
 	defer s.uploads.admitting.Unlock()
 	app := s.uploads.byApp[id.App]
 	switch {
-	case limits.Importer == nil:
+	case importer == nil:
 		return nil, shuffle.ErrUnsupported.Errorf("this server takes no uploads; see its --uploads")
 	case indexBytes > limits.MaxIndexBytes:
 		return nil, shuffle.ErrLimit.Errorf("the index takes %d bytes; the limit for uploads is %d", indexBytes, limits.MaxIndexBytes)
@@ -119,7 +125,7 @@ func (c *Conn) AdmitUpload(id shuffle.OutputID, indexBytes int64) (*Upload, erro
 	s.uploads.chargeLocked(id.App, 1, indexBytes)
 	counters.Active.Add(1)
 	counters.IndexBytes.Add(indexBytes)
-	return &Upload{conn: c, id: id, indexBytes: indexBytes}, nil
+	return &Upload{conn: c, importer: importer, id: id, indexBytes: indexBytes}, nil
 }
 
 // CountRefusedUpload counts an upload that was never admitted.
@@ -189,7 +195,7 @@ func (u *Upload) run(ctx context.Context) error {
 		return err
 	}
 	var fillErr error
-	err = s.Config.Uploads.Importer.Import(ctx, u.id, u.index, func(file *os.File) error {
+	err = u.importer.Import(ctx, u.id, u.index, func(file *os.File) error {
 		fillErr = u.fill(ctx, file, home, pass)
 		return fillErr
 	})
