@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice-shuffle/sluice/shuffle"
@@ -18,6 +19,22 @@ func (s *Store) noteUse(app string) {
 		s.mu.Lock()
 		s.lastUsed[app] = time.Now()
 		s.mu.Unlock()
+	}
+}
+
+// Retain exempts an app from Options.Retention until release is called. It is for a
+// caller that knows by other means that the app is alive.
+func (s *Store) Retain(app string) (release func()) {
+	s.countRetained(app, 1)
+	return sync.OnceFunc(func() { s.countRetained(app, -1) })
+}
+
+func (s *Store) countRetained(app string, change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.retained[app] += change
+	if s.retained[app] == 0 {
+		delete(s.retained, app)
 	}
 }
 
@@ -92,10 +109,10 @@ const (
 func (d *disk) activity(app string, since time.Time) (activity, error) {
 	s := d.store
 	s.mu.Lock()
-	used := s.lastUsed[app]
+	used, retained := s.lastUsed[app], s.retained[app] > 0
 	s.mu.Unlock()
 	temps, err := d.names(tempDir)
-	if err != nil || used.After(since) || s.table.hasDrafts(shuffle.AppScope(app)) {
+	if err != nil || retained || used.After(since) || s.table.hasDrafts(shuffle.AppScope(app)) {
 		return active, err
 	}
 	prefix := tempPrefix(shuffle.AppScope(app))

@@ -85,6 +85,7 @@ type Store struct {
 	mu       sync.Mutex
 	temps    map[*temp]struct{}    // files being written, for Close to delete
 	lastUsed map[string]time.Time  // by app; kept only if there is a Retention
+	retained map[string]int        // by app: the calls of Retain that are not released
 	removing map[shuffle.Scope]int // how many calls of Remove are under way
 }
 
@@ -131,7 +132,7 @@ func open(ctx context.Context, opts Options, fault vfs.Fault) (*Store, error) {
 
 	s := &Store{
 		opts: opts, opened: time.Now(), turn: make(chan struct{}, 1), reading: make(chan none, maxReading),
-		temps: map[*temp]struct{}{}, lastUsed: map[string]time.Time{}, removing: map[shuffle.Scope]int{},
+		temps: map[*temp]struct{}{}, lastUsed: map[string]time.Time{}, retained: map[string]int{}, removing: map[shuffle.Scope]int{},
 	}
 	s.table = table{limit: opts.MemoryBytes, apps: map[string]map[int]*shuffleRows{}, buried: recentTombstones{ttl: opts.TombstoneTTL}}
 	s.quota = quota{store: s, apps: map[string]*account{}}

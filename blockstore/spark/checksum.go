@@ -57,6 +57,16 @@ func (e *Executor) Checksums(ctx context.Context, f File, partition int, algorit
 	return int64(binary.BigEndian.Uint64(entry[:])), actual, err
 }
 
+// Checksum returns the checksum of a block in any data file, by one of the algorithms of
+// [Executor.Checksums].
+func Checksum(ctx context.Context, data *os.File, block shuffle.Extent, algorithm string) (int64, error) {
+	h, err := newHash(algorithm)
+	if err != nil {
+		return 0, err
+	}
+	return checksum(ctx, h, data, block)
+}
+
 func checksum(ctx context.Context, h hash.Hash32, data *os.File, block shuffle.Extent) (int64, error) {
 	buf := bufpool.Get(int(min(block.Length, 256<<10)))
 	defer bufpool.Put(buf)

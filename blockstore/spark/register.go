@@ -83,6 +83,8 @@ func (s *Store) Register(ctx context.Context, reg Registration) error {
 	case old != nil && old.rec.SubDirs == rec.SubDirs && slices.Equal(old.rec.Dirs, rec.Dirs):
 		old.revive()
 		return nil
+	case s.opts.Isolate && s.takenByOthers(rec):
+		return shuffle.ErrUnauthorized.Errorf("another app has registered one of the directories of executor %q of app %q", rec.Executor, rec.App)
 	case old == nil && s.Len() >= s.opts.MaxExecutors:
 		return shuffle.ErrLimit.Errorf("%d executors are registered, which is the limit; remove finished apps with `sluice rm`", s.opts.MaxExecutors)
 	case (s.pathBytesWith(rec)-maxDirsBytes)/meanDirsBytes >= int64(s.opts.MaxExecutors):
@@ -96,6 +98,17 @@ func (s *Store) Register(ctx context.Context, reg Registration) error {
 	defer s.mu.Unlock()
 	s.executors[rec.id()] = s.newExecutor(rec)
 	return nil
+}
+
+// takenByOthers reports whether another app has registered one of rec's directories.
+func (s *Store) takenByOthers(rec record) bool {
+	paths := map[string]bool{}
+	for _, d := range rec.Dirs {
+		paths[d.Path] = true
+	}
+	return s.any(func(other *record) bool {
+		return other.App != rec.App && slices.ContainsFunc(other.Dirs, func(d dirRecord) bool { return paths[d.Path] })
+	})
 }
 
 // pathBytesWith returns the length of all registered paths, were rec among them.

@@ -20,6 +20,7 @@ const separator = string(filepath.Separator)
 // A root is a directory outside which nothing is touched. It holds no descriptor,
 // which would keep its disk from being unmounted and miss one mounted later.
 type root struct {
+	noLinks bool         // see Options.Isolate
 	path    string       // without symbolic links
 	given   string       // as the operator wrote it, made absolute
 	id      uint64       // its inode number when the store opened; 0 if unknown

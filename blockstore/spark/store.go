@@ -37,6 +37,10 @@ type Options struct {
 	// Retention, if set, deletes an app that has neither written nor fetched for
 	// this long, even if it is still running. That time starts over at [Open].
 	Retention time.Duration
+	// Isolate is for apps that do not trust each other. It refuses the registration of a
+	// directory that another app has registered and, on Linux, reads no file through a
+	// symbolic link below a registered directory.
+	Isolate bool
 	// MaxExecutors limits the registrations. The default is 100,000.
 	MaxExecutors int
 	// Logger is told of disks that are out of reach, and of what is cleared away.
@@ -114,6 +118,7 @@ func (s *Store) load() (err error) {
 			}
 			s.log.Warn("a root of Spark's directories is out of reach; its registrations are kept", "error", err)
 		}
+		r.noLinks = s.opts.Isolate
 		s.roots = append(s.roots, r)
 	}
 	// With nested roots, the innermost one owns a path.
@@ -144,6 +149,23 @@ func (s *Store) Executor(app, executor string) (*Executor, error) {
 	}
 	e.used.Store(time.Now().UnixNano())
 	return e, nil
+}
+
+// HasApp reports whether any executor of the app is registered.
+func (s *Store) HasApp(app string) bool {
+	return s.any(func(rec *record) bool { return rec.App == app })
+}
+
+// any reports whether some registration matches.
+func (s *Store) any(match func(*record) bool) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, e := range s.executors {
+		if match(&e.rec) {
+			return true
+		}
+	}
+	return false
 }
 
 // Len returns how many executors are registered.
