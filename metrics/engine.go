@@ -24,6 +24,12 @@ func newEngineCollector(stats func() engine.Stats, options Options) *engineColle
 	c := newCollector("engine", options, newLedger(stats, options.MaxApps).snapshot)
 	declareTraffic(c, "bytes", "Bytes of blocks", func(t engine.Traffic) int64 { return t.Bytes })
 	declareTraffic(c, "blocks", "Blocks", func(t engine.Traffic) int64 { return t.Blocks })
+	c.family("sent_runs_total", "Answers that joined the blocks of many maps: the chunks of gathered reads.", []string{"protocol"},
+		func(s engineSnapshot, emit emit) {
+			for _, p := range s.Protocols {
+				emit(float64(p.Runs), p.Name)
+			}
+		})
 	declareLatency(c)
 	declareConnections(c)
 	declareCache(c)

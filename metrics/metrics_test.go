@@ -183,7 +183,10 @@ func everything(t *testing.T) *prometheus.Registry {
 	store, err := sparkstore.Open(t.Context(), sparkstore.Options{Roots: []string{t.TempDir()}})
 	must(t, err)
 	t.Cleanup(func() { _ = store.Close() })
-	all := group{NewNodeCollector(node, Options{}), NewSparkStoreCollector(store, Options{})}
+	apps, err := spark.OpenApps(t.Context(), spark.AppsOptions{})
+	must(t, err)
+	t.Cleanup(func() { _ = apps.Close() })
+	all := group{NewNodeCollector(node, Options{}), NewSparkStoreCollector(store, Options{}), NewSparkAppsCollector(apps, Options{})}
 
 	descs := make(chan *prometheus.Desc, 1000)
 	all.Describe(descs)

@@ -15,21 +15,15 @@ import (
 type handshake struct {
 	admitted bool
 	app      string             // that it named, and may alone touch; "" without a secret
+	proved   []byte             // the secret that it knew
 	nonce    string             // of the SASL challenge that it was sent
 	keys     *sparkauth.Session // exchanged, and not yet in use
 	denied   error              // why its key exchange failed
 }
 
-func (s *session) admit(app string) {
-	s.handshake = handshake{admitted: true, app: app}
+func (s *session) admit(app string, proved []byte) {
+	s.handshake = handshake{admitted: true, app: app, proved: proved}
 	s.conn.Trust()
-}
-
-func (s *session) permit(app string) error {
-	if s.app != "" && app != s.app {
-		return shuffle.ErrUnauthorized.Errorf("the connection was authenticated for app %q, not %.200q", s.app, app)
-	}
-	return nil
 }
 
 // refused returns why no handshake can admit the client, or nil.
@@ -47,6 +41,9 @@ func (s *session) refused() error {
 func (s *session) whyNotAdmitted() error {
 	if err := s.refused(); err != nil {
 		return err
+	}
+	if len(s.Secret) == 0 {
+		return shuffle.ErrUnauthorized.Errorf("the service requires authentication: set spark.authenticate, and have Sluice's plug-in hand over the app's secret")
 	}
 	return shuffle.ErrUnauthorized.Errorf("the service requires authentication: set spark.authenticate, and spark.authenticate.secret to the content of its --spark-secret-file")
 }
@@ -74,15 +71,22 @@ func (s *session) authenticate(id int64, body []byte) error {
 	if err := shuffle.ValidateApp(m.App); err != nil {
 		return err
 	}
+	if s.isCluster(m.App) && !s.conn.TLS() {
+		return shuffle.ErrUnauthorized.Errorf("secrets are not taken in the clear: prove the cluster credential with spark.network.crypto.enabled, or within TLS")
+	}
 	if s.nonce == "" {
 		var challenge []byte
 		challenge, s.nonce = sparkauth.Challenge()
 		s.replyBytes(id, challenge)
 		return nil
 	}
-	proof, err := sparkauth.Verify(s.Secret, s.nonce, m.Token)
+	var proof []byte
+	secret, err := s.prove(m.App, func(secret []byte) (err error) {
+		proof, err = sparkauth.Verify(secret, s.nonce, m.Token)
+		return err
+	})
 	if err == nil {
-		s.admit(m.App)
+		s.admit(m.App, secret)
 		s.replyBytes(id, proof)
 	}
 	return err
@@ -96,7 +100,12 @@ func (s *session) exchangeKeys(id int64, body []byte) error {
 	if err := shuffle.ValidateApp(offer.App); err != nil {
 		return err
 	}
-	answer, keys, err := sparkauth.Answer(s.Secret, &offer)
+	var answer *wire.AuthEngine
+	var keys *sparkauth.Session
+	secret, err := s.prove(offer.App, func(secret []byte) (err error) {
+		answer, keys, err = sparkauth.Answer(secret, &offer)
+		return err
+	})
 	if err != nil {
 		// Spark goes on to try SASL, and reports only how that went. So the connection
 		// stays for one more message, which gets the same refusal.
@@ -104,7 +113,7 @@ func (s *session) exchangeKeys(id int64, body []byte) error {
 		s.answer(id, err)
 		return nil
 	}
-	s.app, s.keys = offer.App, keys
+	s.app, s.proved, s.keys = offer.App, secret, keys
 	s.reply(id, answer)
 	return nil
 }
@@ -129,7 +138,7 @@ func (s *session) startCipher(in []byte) (need int, err error) {
 		}
 		decrypt, encrypt, err := s.keys.Streams(version)
 		if err == nil {
-			s.admit(s.app)
+			s.admit(s.app, s.proved)
 			s.conn.Encrypt(decrypt, encrypt)
 		}
 		return 0, err

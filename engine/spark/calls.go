@@ -2,7 +2,6 @@ package spark
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
@@ -33,26 +32,35 @@ func (s *session) dispatch(id int64, body []byte) error {
 		return s.remove(id, body)
 	case wire.KindDiagnose:
 		return s.diagnose(id, body)
+	case wire.KindProbe:
+		s.reply(id, s.service())
+		return nil
+	case wire.KindGather:
+		return s.openGather(id, body)
+	case wire.KindCloseStream:
+		return s.dropStream(id, body)
+	case wire.KindUpload:
+		return s.offer(id, body)
+	case wire.KindLease:
+		return s.lease(id, body)
+	case wire.KindRemoveShuffle:
+		return s.removeShuffle(id, body)
+	case wire.KindEndApp:
+		return s.endApp(id, body)
+	case wire.KindSetSecret:
+		return s.setSecret(id, body)
 	case wire.KindFinalizeMerge:
 		return s.declineMerge(id, body)
 	case wire.KindFetchMerged:
 		return errNoMerge
 	case wire.KindSASL, wire.KindAuthEngine:
-		if len(s.Secret) > 0 {
+		if s.guarded() {
 			return shuffle.ErrInvalid.Errorf("the connection is authenticated already")
 		}
 		return shuffle.ErrUnsupported.Errorf("the app has spark.authenticate set, but the service has no --spark-secret-file")
 	default:
 		return shuffle.ErrUnsupported.Errorf("message %d of Spark's protocol is not one for a shuffle service", kind)
 	}
-}
-
-// executor looks up an executor of an app that the client may touch.
-func (s *session) executor(app, id string) (*sparkstore.Executor, error) {
-	if err := s.permit(app); err != nil {
-		return nil, err
-	}
-	return s.Store.Executor(app, id)
 }
 
 // call answers with what work returns, which may wait for a disk. Spark recomputes
@@ -76,8 +84,11 @@ func (s *session) register(id int64, body []byte) error {
 	if err := m.Decode(body); err != nil {
 		return err
 	}
-	if err := s.permit(m.App); err != nil {
+	if err := s.permitExecutors(m.App); err != nil {
 		return err
+	}
+	if s.Store == nil {
+		return shuffle.ErrUnsupported.Errorf("this Sluice service takes only uploads: start it with --spark-dir too, or turn spark.shuffle.service.enabled off")
 	}
 	return s.call(id, len(body)+stringCost*len(m.Dirs), func(ctx context.Context) (wire.Message, error) {
 		// It is brief, so a shutdown may as well wait for it.
@@ -126,37 +137,6 @@ func (s *session) remove(id int64, body []byte) error {
 		// The executor's generation moves on, so the cache serves none of these again.
 		n, err := e.Remove(ctx, m.Files)
 		return &wire.BlocksRemoved{Count: int32(n)}, err
-	})
-}
-
-func (s *session) diagnose(id int64, body []byte) error {
-	var m wire.Diagnose
-	if err := m.Decode(body); err != nil {
-		return err
-	}
-	e, err := s.executor(m.App, m.Executor)
-	if err != nil {
-		return err
-	}
-	const readBuffer = 256 << 10
-	return s.call(id, len(body)+readBuffer, func(ctx context.Context) (wire.Message, error) {
-		file := sparkstore.File{ID: m.Shuffle, Map: m.Map}
-		stored, actual, err := e.Checksums(ctx, file, int(m.Partition), m.Algorithm)
-		cause := wire.ChecksumsAgree
-		switch {
-		case errors.Is(err, shuffle.ErrUnsupported):
-			cause = wire.UnsupportedAlgorithm
-		case err != nil:
-			cause = wire.UnknownIssue
-		case stored != actual:
-			cause, err = wire.DiskIssue, shuffle.ErrCorrupt.Errorf("it fails its checksum")
-		case actual != m.Checksum:
-			cause, err = wire.NetworkIssue, shuffle.ErrGarbled.Errorf("the client received other bytes than are stored")
-		}
-		if err != nil {
-			s.conn.Report(blockError(m.App, m.Executor, file, m.Partition, err))
-		}
-		return &cause, nil
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/sluice-shuffle/sluice/blockstore"
 	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
@@ -30,6 +31,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type rig struct {
 	tb       testing.TB
 	ctx      context.Context
+	setup    setup
+	stop     func()
+	dir      string // of uploads and secrets
 	engine   *engine.Engine
 	protocol *protocol
 	store    *sparkstore.Store
@@ -40,20 +44,43 @@ type rig struct {
 
 type setup struct {
 	Options
-	engine engine.Options
+	engine  engine.Options
+	uploads bool
+	store   blockstore.Options // of the uploads
+	apps    AppsOptions
 	// beforeOpen runs on the worker that opens a file, and may block or fail it.
 	beforeOpen func(context.Context, sparkstore.File) error
 }
 
 func start(tb testing.TB, s setup) *rig {
-	r := &rig{tb: tb, ctx: testenv.Context(tb), roots: []string{tb.TempDir(), tb.TempDir()}}
+	r := &rig{tb: tb, ctx: testenv.Context(tb), setup: s, dir: tb.TempDir(), roots: []string{tb.TempDir(), tb.TempDir()}}
 	var err error
-	r.store, err = sparkstore.Open(r.ctx, sparkstore.Options{Roots: r.roots})
+	r.store, err = sparkstore.Open(r.ctx, sparkstore.Options{Roots: r.roots, Isolate: len(s.apps.ClusterSecret) > 0})
 	testenv.Must(tb, err)
 	tb.Cleanup(func() { _ = r.store.Close() })
 	r.layout = r.register("app", "1", r.roots[0])
+	r.serve()
+	return r
+}
 
-	s.Store = r.store
+// restart replaces all but the registered executors with what the rig's dir holds.
+func (r *rig) restart() {
+	r.stop()
+	r.serve()
+}
+
+func (r *rig) serve() {
+	tb, s := r.tb, r.setup
+	var err error
+	s.Store, s.apps.Executors, s.apps.Dir, s.store.Dirs = r.store, r.store, r.dir, []string{r.dir}
+	if s.uploads {
+		s.apps.Uploads, err = blockstore.Open(r.ctx, s.store)
+		testenv.Must(tb, err)
+	}
+	if s.uploads || len(s.apps.ClusterSecret) > 0 {
+		s.Apps, err = OpenApps(r.ctx, s.apps)
+		testenv.Must(tb, err)
+	}
 	p, err := New(s.Options)
 	testenv.Must(tb, err)
 	if r.protocol = p.(*protocol); s.beforeOpen != nil {
@@ -70,12 +97,19 @@ func start(tb testing.TB, s setup) *rig {
 	s.engine.Logger = slog.New(slog.NewTextHandler(&r.log, nil))
 	r.engine, err = engine.Start(testenv.Listen(tb), s.engine)
 	testenv.Must(tb, err)
-	tb.Cleanup(func() {
-		if err := r.engine.Close(); err != nil || r.protocol.streamBytes.Load() != 0 {
+	r.stop = sync.OnceFunc(func() {
+		err := r.engine.Close()
+		if s.Apps != nil {
+			err = errors.Join(err, s.Apps.Close())
+		}
+		if s.uploads {
+			err = errors.Join(err, s.apps.Uploads.Close())
+		}
+		if err != nil || r.protocol.streamBytes.Load() != 0 {
 			tb.Errorf("closing: %v, with %d bytes of streams left", err, r.protocol.streamBytes.Load())
 		}
 	})
-	return r
+	tb.Cleanup(r.stop)
 }
 
 // onBothDrivers runs a test on the event loops, and on a goroutine per connection.
@@ -118,8 +152,11 @@ func (r *rig) dialWith(options sparkclient.Options) (*sparkclient.Conn, error) {
 	return c, err
 }
 
-func (r *rig) dial() *sparkclient.Conn {
-	c, err := r.dialWith(sparkclient.Options{})
+func (r *rig) dial() *sparkclient.Conn { return r.mustDial(sparkclient.Options{}) }
+
+func (r *rig) mustDial(options sparkclient.Options) *sparkclient.Conn {
+	r.tb.Helper()
+	c, err := r.dialWith(options)
 	testenv.Must(r.tb, err)
 	return c
 }

@@ -9,7 +9,12 @@ import (
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )
 
-const maxFailureText = 2048
+const (
+	maxFailureText = 2048
+	// maxSteps is how many blocks of joint requests a session handles before it pauses. They
+	// queue no answer, so nothing else would end its turn.
+	maxSteps = 64
+)
 
 // A session is one connection from Spark.
 type session struct {
@@ -27,9 +32,17 @@ func (s *session) MidTransfer() bool { return !s.asked || len(s.streams) > 0 || 
 func (s *session) Close() { s.streamBytes.Add(-s.held) }
 
 func (s *session) Consume(in []byte) (used, need int, err error) {
-	for err == nil && need == 0 && s.conn.CanAnswer() {
+	for steps := 0; err == nil && need == 0 && s.conn.CanAnswer(); {
 		var n int
 		switch rest := in[used:]; {
+		case s.work != nil && steps == maxSteps:
+			s.conn.Pause()
+			return used, 0, nil
+		case s.work != nil:
+			steps++
+			if s.work.step(s) {
+				s.work = nil
+			}
 		case len(rest) == 0:
 			need = 1
 		case s.skip > 0:
@@ -65,12 +78,19 @@ func (s *session) frame(in []byte) (used, need int, err error) {
 	}
 	switch h.Type {
 	case wire.ChunkRequest:
-		s.send(h.ID, h.Chunk, false)
+		if s.mustWait(h.ID) {
+			return 0, 0, nil
+		}
+		s.send(chunk{h.ID, h.Chunk, false})
 	case wire.StreamRequest:
 		if !s.sendInOrder(h.Name) {
 			return 0, 0, nil
 		}
 	case wire.UploadStream:
+		if len(h.Text) > 0 && wire.Kind(h.Text[0]) == wire.KindUpload {
+			s.receive(&h)
+			break
+		}
 		s.skip = h.BodyLen
 		s.answer(h.ID, s.declineMerge(h.ID, h.Text))
 	case wire.MergedMetaRequest:
@@ -120,7 +140,7 @@ func (s *session) rpc(id int64, in []byte, size int) (used, need int, err error)
 // doubt.
 func mayPass(err error) bool {
 	switch shuffle.KindOf(err) {
-	case shuffle.ErrLost, shuffle.ErrCorrupt, shuffle.ErrNotRegistered, shuffle.ErrUnauthorized, shuffle.ErrInvalid, shuffle.ErrUnsupported:
+	case shuffle.ErrLost, shuffle.ErrRemoved, shuffle.ErrCorrupt, shuffle.ErrNotRegistered, shuffle.ErrUnauthorized, shuffle.ErrInvalid, shuffle.ErrUnsupported:
 		return false
 	case shuffle.ErrLimit:
 		return errors.Is(err, errLoad)
@@ -161,9 +181,13 @@ func (s *session) replyBytes(id int64, body []byte) {
 	s.conn.Write(append(h.Append(nil), body...))
 }
 
-func failure(h wire.Header, err error) []byte {
+func failureText(err error) string {
 	text := err.Error()
-	h.Text = []byte(text[:min(len(text), maxFailureText)])
+	return text[:min(len(text), maxFailureText)]
+}
+
+func failure(h wire.Header, err error) []byte {
+	h.Text = []byte(failureText(err))
 	return h.Append(nil)
 }
 

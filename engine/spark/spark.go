@@ -6,6 +6,9 @@
 // if asking again is futile. A fault that may pass, or too much load, delays the
 // answer or closes the connection.
 //
+// It is also the server of Sluice's plug-in for Spark: see [Apps], and
+// docs/protocol-spark.md for the messages.
+//
 // Push-merge is declined in a way that leaves a job running on the blocks that its
 // mappers wrote. For spark.ssl.rpc.enabled, give the engine a TLS configuration.
 package spark
@@ -27,16 +30,20 @@ import (
 // Options configure Spark's protocol. A zero number means its default.
 type Options struct {
 	// Store finds the executors' files, and must stay open while the engine runs.
-	// Without one, every client is told that the service has no --spark-dir.
+	// With neither it nor uploads, every client is told that the service has no --spark-dir.
 	Store *sparkstore.Store
+	// Apps, if set, gives Sluice's plug-in for Spark its leases, uploads and secrets. It
+	// must stay open while the engine runs. Gathered reads need none.
+	Apps *Apps
 
 	// Secret is spark.authenticate.secret. With one, a client must prove that it
 	// knows it: by SASL, or by the key exchange of spark.network.crypto.enabled,
 	// after which the connection is encrypted with AES-CTR. Both values of
-	// spark.network.crypto.authEngineVersion are recognised.
+	// spark.network.crypto.authEngineVersion are recognised. It does not open an app
+	// that has handed over a secret of its own.
 	Secret []byte
 	// RequireEncryption refuses SASL, which leaves the connection as it is. It
-	// needs a Secret.
+	// needs a Secret, or Apps with a ClusterSecret.
 	RequireEncryption bool
 
 	// MaxStreamBytes bounds the memory for streams that are open and not yet read,
@@ -60,9 +67,9 @@ func New(options Options) (engine.Protocol, error) {
 	switch {
 	case options.MaxStreamBytes < 0 || options.DiskTimeout < 0:
 		return nil, shuffle.ErrInvalid.Errorf("neither MaxStreamBytes nor DiskTimeout may be negative")
-	case options.RequireEncryption && len(options.Secret) == 0:
+	case options.RequireEncryption && len(options.Secret) == 0 && !options.Apps.takesSecrets():
 		return nil, shuffle.ErrInvalid.Errorf("Spark's encryption needs Spark's secret")
-	case options.Store == nil:
+	case options.Store == nil && !options.Apps.takesUploads():
 		return Refuse("this Sluice service does not serve Spark: start it with --spark-dir set to each root of the executors' local directories"), nil
 	}
 	options.Secret = bytes.Clone(options.Secret)
@@ -84,8 +91,8 @@ func (*protocol) Claims(first byte) bool { return first == 0 }
 
 func (p *protocol) Open(c *transport.Conn) transport.Session {
 	s := &session{protocol: p, conn: c}
-	if len(p.Secret) == 0 && p.refusal == nil && c.Refusal() == nil {
-		s.admit("")
+	if !p.guarded() && p.refusal == nil && c.Refusal() == nil {
+		s.admit("", nil)
 	}
 	return s
 }

@@ -4,10 +4,8 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
-	"unique"
 
 	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
-	"github.com/sluice-shuffle/sluice/internal/outputs"
 	"github.com/sluice-shuffle/sluice/shuffle"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )
@@ -22,11 +20,11 @@ const (
 type stream struct {
 	// For RDD blocks, Maps holds the partitions and Partitions the RDD ids.
 	wire.FetchBlocks
-	rdd      bool
-	executor *sparkstore.Executor
-	owner    unique.Handle[outputs.Owner]
-	handle   wire.StreamHandle
-	pool     *sync.Pool
+	rdd    bool
+	source source
+	gather *gather // if set, it has the chunks, and the fields above are unused
+	handle wire.StreamHandle
+	pool   *sync.Pool
 
 	next  int32 // the chunk
 	group int   // its place in Maps, once the used-up Counts are passed
@@ -48,6 +46,9 @@ func newStream(requestLen int) *stream {
 }
 
 func (st *stream) size() int64 {
+	if st.gather != nil {
+		return int64(2*streamCost + memberCost*len(st.gather.members))
+	}
 	return int64(streamCost + 8*cap(st.Maps) + 4*cap(st.Counts) + 4*cap(st.Partitions))
 }
 
@@ -59,21 +60,20 @@ func (st *stream) release() {
 }
 
 // take fills in what the next chunk is.
-func (st *stream) take(c *chunk) {
+func (st *stream) take(b *block) {
 	i := st.next
-	st.next++
-	c.executor, c.owner = st.executor, st.owner
+	b.source = st.source
 	switch {
 	case st.rdd:
-		c.file, c.start, c.end = sparkstore.File{RDD: true, ID: st.Partitions[i], Map: st.Maps[i]}, 0, 1
+		b.file, b.start, b.end = sparkstore.File{RDD: true, ID: st.Partitions[i], Map: st.Maps[i]}, 0, 1
 	case st.Batch:
-		c.file, c.start, c.end = sparkstore.File{ID: st.Shuffle, Map: st.Maps[i]}, st.Partitions[2*i], st.Partitions[2*i+1]
+		b.file, b.start, b.end = sparkstore.File{ID: st.Shuffle, Map: st.Maps[i]}, st.Partitions[2*i], st.Partitions[2*i+1]
 	default:
 		for st.Counts[st.group] == 0 {
 			st.group++
 		}
 		st.Counts[st.group]--
-		c.file, c.start, c.end = sparkstore.File{ID: st.Shuffle, Map: st.Maps[st.group]}, st.Partitions[i], st.Partitions[i]+1
+		b.file, b.start, b.end = sparkstore.File{ID: st.Shuffle, Map: st.Maps[st.group]}, st.Partitions[i], st.Partitions[i]+1
 	}
 }
 
@@ -112,28 +112,32 @@ func (s *session) openStream(id int64, body []byte) (err error) {
 	st := newStream(len(body))
 	err = st.decode(body)
 	if err == nil {
-		st.executor, err = s.executor(st.App, st.Executor)
+		st.source, err = s.source(st.App, st.Executor, st.rdd)
 	}
 	if err != nil {
 		return err
 	}
-	s.lastStream++
-	st.handle = wire.StreamHandle{Stream: s.lastStream, Chunks: int32(st.Chunks())}
-	if st.handle.Chunks > 0 {
+	if st.Chunks() > 0 {
 		if err := s.charge(st.size()); err != nil {
 			return err
 		}
-		owner := outputs.Owner{App: st.App, Executor: st.Executor, Kind: ownerOfMaps}
-		if st.rdd {
-			owner.Kind = ownerOfRDDs
-		}
+	}
+	s.addStream(st, st.Chunks())
+	s.reply(id, &st.handle)
+	return nil
+}
+
+// addStream gives a stream its id, and opens it unless it has no chunk.
+func (s *session) addStream(st *stream, chunks int) (id int64) {
+	s.lastStream++
+	st.handle = wire.StreamHandle{Stream: s.lastStream, Chunks: int32(chunks)}
+	if chunks > 0 {
 		if s.streams == nil {
 			s.streams = map[int64]*stream{}
 		}
-		st.owner, s.streams[s.lastStream] = unique.Make(owner), st
+		s.streams[s.lastStream] = st
 	}
-	s.reply(id, &st.handle)
-	return nil
+	return s.lastStream
 }
 
 // charge takes memory for a stream. Waiting for it would never end, since the

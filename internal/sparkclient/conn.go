@@ -123,13 +123,17 @@ func (c *Conn) Remove(ctx context.Context, app, executor string, files ...string
 func (c *Conn) call(ctx context.Context, request spark.Message, reply func([]byte) error) error {
 	pending := &call{done: make(chan error, 1), reply: reply}
 	return c.exchange(ctx, pending.done, func(b []byte) []byte {
-		c.mu.Lock()
-		c.lastID++
-		id := c.lastID
-		c.calls[id] = pending
-		c.mu.Unlock()
-		return spark.AppendRPC(b, spark.RPCRequest, id, request)
+		return spark.AppendRPC(b, spark.RPCRequest, c.await(pending), request)
 	})
+}
+
+// await gives a call its request id.
+func (c *Conn) await(pending *call) (id int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastID++
+	c.calls[c.lastID] = pending
+	return c.lastID
 }
 
 // exchange sends what build appends, in one write, and waits for done. No

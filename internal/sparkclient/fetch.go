@@ -45,25 +45,31 @@ func (c *Conn) FetchStreams(ctx context.Context, request spark.Message, visit fu
 }
 
 func (c *Conn) fetch(ctx context.Context, request spark.Message, visit func(Part) error, kind spark.Type) error {
-	f := &fetch{visit: visit, done: make(chan error, 1)}
+	var chunks int
 	switch m := request.(type) {
 	case *spark.FetchBlocks:
-		f.left = m.Chunks()
+		chunks = m.Chunks()
 	case *spark.OpenBlocks:
-		f.left = len(m.Blocks)
+		chunks = len(m.Blocks)
 	default:
 		return shuffle.ErrInvalid.Errorf("a %T opens no stream", request)
 	}
-	if err := c.Call(ctx, request, &f.handle); err != nil {
+	var handle spark.StreamHandle
+	if err := c.Call(ctx, request, &handle); err != nil {
 		return err
 	}
-	if int(f.handle.Chunks) != f.left {
-		return shuffle.ErrInvalid.Errorf("%s opened a stream of %d chunks for %d blocks", c.addr, f.handle.Chunks, f.left)
+	if int(handle.Chunks) != chunks {
+		return shuffle.ErrInvalid.Errorf("%s opened a stream of %d chunks for %d blocks", c.addr, handle.Chunks, chunks)
 	}
-	if f.left == 0 {
+	return c.readStream(ctx, handle, visit, kind)
+}
+
+// readStream asks for all the chunks of an open stream.
+func (c *Conn) readStream(ctx context.Context, handle spark.StreamHandle, visit func(Part) error, kind spark.Type) error {
+	if handle.Chunks == 0 {
 		return nil
 	}
-	f.answered = make([]bool, f.left)
+	f := &fetch{handle: handle, visit: visit, answered: make([]bool, handle.Chunks), left: int(handle.Chunks), done: make(chan error, 1)}
 	return c.exchange(ctx, f.done, func(b []byte) []byte {
 		c.mu.Lock()
 		if c.fetches[f.handle.Stream] = f; kind == spark.StreamRequest {

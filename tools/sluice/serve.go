@@ -9,11 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/engine/spark"
 	"github.com/sluice-shuffle/sluice/shuffle"
-	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 	"github.com/sluice-shuffle/sluice/tracker"
 )
@@ -28,9 +26,7 @@ type shuffleService struct {
 	*server
 	store       *storeFlags
 	protocols   []string
-	spark       spark.Options
-	sparkStore  sparkstore.Options
-	sparkSecret *access.Secret
+	spark       *sparkService
 	withTracker bool
 	tracker     tracker.Options
 	join        *joinFlags
@@ -42,13 +38,14 @@ func serveCommand() *cobra.Command {
 		Short: "Run the shuffle service, for native clients and for Spark",
 		Long: `Serve sends the map outputs that other processes commit in DIR, also after they
 have exited. With --spark-dir it is Spark's external shuffle service too, on the
-same port.
+same port. With --spark-uploads it stores what Sluice's plug-in for Spark uploads.
 
 Once either secret is set, a protocol without its own is off.`,
 		Example: `  sluice serve --dir /var/lib/sluice
   sluice serve --listen :7337 --dir /mnt/a/sluice --dir /mnt/b/sluice --secret-file /etc/sluice/secret --join head:7338
   sluice serve --listen :7337 --dir /mnt/a/sluice --secret-file /etc/sluice/secret --join head:7338 --uploads --drain-timeout 100s
-  sluice serve --listen :7337 --dir /var/lib/sluice --spark-dir /mnt/spark --no-auth`,
+  sluice serve --listen :7337 --dir /var/lib/sluice --spark-dir /mnt/spark --no-auth
+  sluice serve --listen :7337 --dir /mnt/a/sluice --spark-uploads --spark-cluster-secret-file /etc/sluice/cluster`,
 		Args: cli.Args(),
 	}
 	s, flags := new(shuffleService), cmd.Flags()
@@ -62,14 +59,7 @@ Once either secret is set, a protocol without its own is off.`,
 	flags.IntVar(&s.engine.MaxOpenFiles, "max-open-files", 0, "data files kept open (default: half the process's limit)")
 	flags.IntVar(&s.engine.DiskWorkers, "disk-workers", 0, "reads at once on each disk (default 16)")
 
-	flags.StringArrayVar(&s.sparkStore.Roots, "spark-dir", nil, "`root` under which Spark's executors keep their files; repeat for each disk")
-	s.sparkSecret = access.NewSecret(cmd, "spark-secret", "the value of spark.authenticate.secret")
-	flags.DurationVar(&s.sparkStore.Retention, "spark-retention", 0, "delete a Spark app that is unused for this long, even a running one (default: never)")
-	flags.DurationVar(&s.sparkStore.Expiry, "spark-expiry", 0, "forget an executor whose directories stay gone for this long (default 5m)")
-	flags.IntVar(&s.sparkStore.MaxExecutors, "spark-max-executors", 0, "most registered executors (default 100000)")
-	flags.BoolVar(&s.spark.RequireEncryption, "spark-require-encryption", false, "refuse Spark's clients that lack spark.network.crypto.enabled")
-	cli.SizeVar(flags, &s.spark.MaxStreamBytes, "spark-max-stream-bytes", 0, "memory for streams that are open and unread (default 64MiB)")
-	flags.DurationVar(&s.spark.DiskTimeout, "spark-disk-timeout", 0, "close a connection that a disk keeps waiting for this long (default 1m)")
+	s.spark = newSparkService(cmd)
 
 	flags.BoolVar(&s.withTracker, "with-tracker", false, "also be the tracker, on the same port, with its state in the first --dir")
 	registryFlags(flags, &s.tracker)
@@ -87,11 +77,9 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 	if err := s.configure(); err != nil {
 		return err
 	}
-	sparkSecret, err := s.sparkSecret.Text()
-	if err != nil {
+	if err := s.spark.configure(); err != nil {
 		return err
 	}
-	s.spark.Secret = []byte(sparkSecret)
 	sparkOff, err := s.chooseProtocols()
 	if err != nil {
 		return err
@@ -99,7 +87,7 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 	if err := s.join.check(s.server); err != nil {
 		return err
 	}
-	ln, err := s.open(sparkSecret != "" || !s.engine.Key.IsZero())
+	ln, err := s.open(s.spark.hasSecret() || !s.engine.Key.IsZero())
 	if err != nil {
 		return err
 	}
@@ -113,22 +101,18 @@ func (s *shuffleService) serve(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, store.Close()) }()
 	s.engine.Resolver, s.engine.Catalogs = store, []shuffle.Catalog{store}
 
-	if sparkOff == "" && len(s.sparkStore.Roots) > 0 {
-		s.sparkStore.Dir, s.sparkStore.Logger = s.store.Dirs[0], s.log
-		if s.spark.Store, err = sparkstore.Open(ctx, s.sparkStore); err != nil {
-			return cli.Hint(err, "Check that this user may read each --spark-dir and write the first --dir, and that no other service uses that.")
-		}
-		defer func() { err = errors.Join(err, s.spark.Store.Close()) }()
-		s.engine.Catalogs = append(s.engine.Catalogs, s.spark.Store)
-	}
 	protocol := spark.Refuse("this Sluice service does not serve Spark: " + sparkOff)
 	if sparkOff == "" {
-		if protocol, err = spark.New(s.spark); err != nil {
-			return blameFlags(err)
+		defer func() { err = errors.Join(err, s.spark.close()) }()
+		if protocol, err = s.spark.open(ctx, store, s.store.Dirs[0], s.log); err != nil {
+			return err
 		}
 	}
+	if executors := s.spark.options.Store; executors != nil {
+		s.engine.Catalogs = append(s.engine.Catalogs, executors)
+	}
 	s.engine.Protocols = []engine.Protocol{protocol}
-	s.status.Store, s.status.Spark = store, s.spark.Store
+	s.status.Store, s.status.Spark, s.status.SparkApps = store, s.spark.options.Store, s.spark.options.Apps
 
 	if s.withTracker {
 		var registry *tracker.Registry
@@ -156,7 +140,7 @@ func (s *shuffleService) chooseProtocols() (sparkOff string, err error) {
 			return "", cli.Usagef("--protocols takes native and spark, not %q", name)
 		}
 	}
-	hasNative, hasSpark := !s.engine.Key.IsZero(), len(s.spark.Secret) > 0
+	hasNative, hasSpark := !s.engine.Key.IsZero(), s.spark.hasSecret()
 	s.engine.NoNative = !slices.Contains(s.protocols, nativeProtocol)
 	if !s.engine.NoNative && hasSpark && !hasNative {
 		s.engine.NoNative = true
@@ -168,7 +152,7 @@ func (s *shuffleService) chooseProtocols() (sparkOff string, err error) {
 		sparkOff = "--protocols leaves it out"
 	} else if hasNative && !hasSpark {
 		sparkOff = "with the native secret set, it needs --spark-secret-file and --spark-dir"
-		if len(s.sparkStore.Roots) > 0 {
+		if len(s.spark.store.Roots) > 0 {
 			s.log.Warn("Spark's protocol is off: with the native secret set, it needs --spark-secret-file")
 		}
 	}
@@ -176,15 +160,21 @@ func (s *shuffleService) chooseProtocols() (sparkOff string, err error) {
 	switch {
 	case s.engine.NoNative && sparkOff != "":
 		return "", cli.Usagef("no protocol is left to serve: --protocols must name one, and once either secret is set it needs its own")
-	case s.engine.NoNative && len(s.sparkStore.Roots) == 0:
+	case s.spark.uploads && sparkOff != "":
+		return "", cli.Usagef("--spark-uploads needs Spark's protocol, which is off: --protocols must name it, " +
+			"and with the native secret set it needs --spark-secret-file or --spark-cluster-secret-file")
+	case s.engine.NoNative && !s.spark.hasFiles():
 		return "", cli.Usagef("only Spark's protocol is on, and it needs --spark-dir")
 	case s.engine.NoNative && s.withTracker:
 		return "", cli.Usagef("--with-tracker needs the native protocol, which is off")
-	case s.spark.RequireEncryption && !hasSpark:
+	case s.spark.options.RequireEncryption && !hasSpark:
 		return "", cli.Usagef("--spark-require-encryption needs --spark-secret-file")
-	case !s.engine.NoNative && hasSpark && sameSecret(s.engine.Key.Reveal(), string(s.spark.Secret)):
+	case !s.engine.NoNative && hasSpark && sameSecret(s.engine.Key.Reveal(), string(s.spark.options.Secret)):
 		return "", cli.Usagef("--secret-file and --spark-secret-file hold the same secret, " +
 			"which would let every Spark app read and remove all shuffles; give each its own")
+	case !s.engine.NoNative && hasSpark && sameSecret(s.engine.Key.Reveal(), string(s.spark.apps.ClusterSecret)):
+		return "", cli.Usagef("--secret-file and --spark-cluster-secret-file hold the same secret, " +
+			"which would let every Spark driver read and remove all shuffles; give each its own")
 	}
 	return sparkOff, nil
 }

@@ -18,16 +18,18 @@ import (
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/engine"
+	sparkengine "github.com/sluice-shuffle/sluice/engine/spark"
 	"github.com/sluice-shuffle/sluice/metrics"
 	"github.com/sluice-shuffle/sluice/tracker"
 )
 
 // Options name the parts of a server. Only Engine is needed.
 type Options struct {
-	Engine   *engine.Engine
-	Store    *blockstore.Store
-	Spark    *spark.Store
-	Registry *tracker.Registry
+	Engine    *engine.Engine
+	Store     *blockstore.Store
+	Spark     *spark.Store
+	SparkApps *sparkengine.Apps
+	Registry  *tracker.Registry
 	// Ready returns a reason not to be ready, beyond those that the parts show. It
 	// must not block.
 	Ready func() error
@@ -109,6 +111,9 @@ func (o Options) gatherer() prometheus.Gatherer {
 	}
 	if o.Spark != nil {
 		registry.MustRegister(metrics.NewSparkStoreCollector(o.Spark, metrics.Options{}))
+	}
+	if o.SparkApps != nil {
+		registry.MustRegister(metrics.NewSparkAppsCollector(o.SparkApps, metrics.Options{}))
 	}
 	if o.Registry != nil {
 		registry.MustRegister(metrics.NewTrackerCollector(o.Registry, metrics.Options{}))

@@ -1,0 +1,82 @@
+package sparkapps
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/sluice-shuffle/sluice/shuffle"
+)
+
+// RemoveShuffle deletes the uploads of one shuffle. The store's tombstone keeps out those
+// that come late.
+func (r *Registry) RemoveShuffle(ctx context.Context, a Attempt, shuffleID int32) error {
+	name, err := StoreName(a)
+	if err != nil || r.Uploads == nil {
+		return err
+	}
+	_, err = r.Uploads.Remove(ctx, shuffle.ShuffleScope(shuffle.ID{App: name, Shuffle: int(shuffleID)}))
+	return err
+}
+
+// End deletes all that is kept for an attempt. If that fails, the registry goes on trying.
+func (r *Registry) End(ctx context.Context, a Attempt) error {
+	l, err := r.beginEnd(a)
+	if err != nil {
+		return err
+	}
+	return r.remove(ctx, l)
+}
+
+func (r *Registry) beginEnd(a Attempt) (*lease, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	l, err := r.findOrAdd(a)
+	if err != nil {
+		return nil, err
+	}
+	if !l.ending {
+		r.ended.Add(1)
+	}
+	l.ending, l.driven = true, true
+	return l, nil
+}
+
+// remove deletes the secret last, so that no file is ever open to the app's next claimant.
+func (r *Registry) remove(ctx context.Context, l *lease) error {
+	if r.Uploads != nil {
+		if _, err := r.Uploads.Remove(ctx, shuffle.AppScope(l.name)); err != nil {
+			return err
+		}
+	}
+	if r.Executors != nil && r.lastToUseExecutors(l) {
+		if _, err := r.Executors.Remove(ctx, shuffle.AppScope(l.App)); err != nil {
+			return err
+		}
+	}
+	r.secretChange.Lock()
+	defer r.secretChange.Unlock()
+	r.mu.RLock()
+	hasFile := l.secret != nil && r.find(l.Attempt) == l
+	r.mu.RUnlock()
+	if hasFile {
+		if err := r.deleteSecret(l.name); err != nil {
+			return err
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.forget(l)
+	return nil
+}
+
+// lastToUseExecutors reports whether the app's registered executors end with this attempt.
+// Registrations name no attempt, so they stay while another that could use them lives. They
+// stay too if only uploads were seen of this one, whose driver may not know of this node.
+func (r *Registry) lastToUseExecutors(l *lease) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	leases, secret := r.apps[l.App], r.oldestSecret(l.App)
+	return l.driven && slices.Contains(leases, l) && bytes.Equal(l.secret, secret) &&
+		!slices.ContainsFunc(leases, func(other *lease) bool { return !other.ending && bytes.Equal(other.secret, secret) })
+}
