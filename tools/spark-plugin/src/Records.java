@@ -1,0 +1,115 @@
+package org.apache.spark.shuffle.sluice;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.util.List;
+import java.util.NoSuchElementException;
+import org.apache.spark.TaskContext;
+import org.apache.spark.serializer.SerializerInstance;
+import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
+import org.apache.spark.storage.BlockId;
+import scala.Tuple2;
+import scala.collection.Iterator;
+
+/** The records of one read: first those that Spark's fetcher brings, then the gathered ones. */
+final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
+  private final Iterator<Tuple2<BlockId, InputStream>> stock; // or null
+  private final ChunkFetcher fetcher;
+  private final boolean concatenate;
+  private final SerializerInstance serializer;
+  private final TaskContext context;
+  private final ShuffleReadMetricsReporter metrics;
+  private Iterator<Tuple2<Object, Object>> current;
+  private BlockStream stream;
+  private Chunk chunk;
+  private int nextBlock;
+  private long nextOffset;
+  private boolean finished;
+
+  Records(
+      Iterator<Tuple2<BlockId, InputStream>> stock, ChunkFetcher fetcher, boolean concatenate,
+      SerializerInstance serializer, TaskContext context, ShuffleReadMetricsReporter metrics) {
+    this.stock = stock;
+    this.fetcher = fetcher;
+    this.concatenate = concatenate;
+    this.serializer = serializer;
+    this.context = context;
+    this.metrics = metrics;
+  }
+
+  @Override
+  public boolean hasNext() {
+    while (current == null || !current.hasNext()) {
+      if (finished) {
+        return false;
+      }
+      InputStream bytes = nextStream();
+      if (bytes == null) {
+        finished = true;
+        current = null;
+        context.taskMetrics().mergeShuffleReadMetrics();
+      } else {
+        current = serializer.deserializeStream(bytes).asKeyValueIterator();
+      }
+    }
+    return true;
+  }
+
+  @Override
+  public Tuple2<Object, Object> next() {
+    if (!hasNext()) {
+      throw new NoSuchElementException();
+    }
+    metrics.incRecordsRead(1);
+    return current.next();
+  }
+
+  /** Frees the decompressor of a stream that the task did not read to its end. */
+  void close() {
+    try {
+      if (stream != null) {
+        stream.close();
+      }
+    } catch (IOException e) {
+      throw SparkCompat.rethrow(e);
+    }
+  }
+
+  private InputStream nextStream() {
+    if (stock != null && stock.hasNext()) {
+      fetcher.advance();
+      return stock.next()._2();
+    }
+    finishStream();
+    if (chunk != null && nextBlock == chunk.blocks.size()) {
+      fetcher.release(chunk);
+      chunk = null;
+    }
+    if (chunk == null) {
+      chunk = fetcher.next();
+      nextBlock = 0;
+      nextOffset = 0;
+    }
+    if (chunk == null) {
+      return null;
+    }
+    List<Block> blocks = concatenate ? chunk.blocks : chunk.blocks.subList(nextBlock, nextBlock + 1);
+    long length = concatenate ? chunk.size : blocks.get(0).length;
+    stream = new BlockStream(chunk, blocks, nextOffset, length);
+    nextBlock += blocks.size();
+    nextOffset += length;
+    return stream;
+  }
+
+  private void finishStream() {
+    try {
+      if (stream != null) {
+        stream.requireAllRead();
+        stream.close();
+        stream = null;
+      }
+    } catch (IOException e) {
+      throw SparkCompat.rethrow(e);
+    }
+  }
+}
