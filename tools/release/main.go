@@ -3,7 +3,8 @@
 //
 //	go run ./tools/release -version v1.2.3
 //
-// The same commit and Go version give the same bytes.
+// With -spark SPARK_HOME it also builds the Spark plug-in. The same commit and
+// versions of Go and the JDK give the same bytes.
 package main
 
 import (
@@ -35,13 +36,14 @@ func main() {
 	out := flag.String("out", "dist", "`directory` for the archives")
 	version := flag.String("version", "", "version to stamp (default: what git describe says)")
 	platforms := flag.String("platforms", "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64", "what to build for")
+	spark := flag.String("spark", "", "also build the Spark plug-in, against the Spark in this `directory`")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *out, *version, strings.Split(*platforms, ","))
+	err := run(ctx, *out, *version, *spark, strings.Split(*platforms, ","))
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "release:", err)
@@ -49,7 +51,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, out, version string, platforms []string) error {
+func run(ctx context.Context, out, version, spark string, platforms []string) error {
 	root, err := output(ctx, "go", "list", "-m", "-f", "{{.Dir}}")
 	if err != nil {
 		return err
@@ -81,6 +83,14 @@ func run(ctx context.Context, out, version string, platforms []string) error {
 		}
 		fmt.Fprintf(&sums, "%x  %s\n", sha256.Sum256(archive), name)
 	}
+	if spark != "" {
+		name := "sluice-spark_" + version + ".jar"
+		jar, err := buildPlugin(ctx, spark, filepath.Join(out, name))
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(&sums, "%x  %s\n", sha256.Sum256(jar), name)
+	}
 	return r.publish("SHA256SUMS", []byte(sums.String()))
 }
 
@@ -106,6 +116,15 @@ func (r release) build(ctx context.Context, platform string) (string, []byte, er
 	folder := fmt.Sprintf("sluice_%s_%s_%s", r.version, goos, goarch)
 	archive, err := r.pack(folder, binary)
 	return folder + ".tar.gz", archive, err
+}
+
+// buildPlugin writes the jar of the Spark plug-in to path, and returns its bytes.
+func buildPlugin(ctx context.Context, spark, path string) ([]byte, error) {
+	if _, err := output(ctx, "go", "run", "github.com/sluice-shuffle/sluice/tools/spark-plugin", "-spark", spark, "-o", path); err != nil {
+		return nil, err
+	}
+	fmt.Println(path)
+	return os.ReadFile(path)
 }
 
 func (r release) publish(name string, content []byte) error {

@@ -4,7 +4,9 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -14,6 +16,7 @@ import (
 	"testing/fstest"
 	"time"
 
+	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
@@ -75,8 +78,20 @@ func TestTheBuildersProcessorLevelDoesNotReachTheBinary(t *testing.T) {
 
 func TestBadVersionsAndPlatformsAreRefused(t *testing.T) {
 	for says, args := range map[string][2]string{"may hold only": {"v1 -X other=1", "linux/amd64"}, "OS/ARCH": {"v1", "linux"}} {
-		if err := run(t.Context(), t.TempDir(), args[0], args[1:]); err == nil || !strings.Contains(err.Error(), says) {
+		if err := run(t.Context(), t.TempDir(), args[0], "", args[1:]); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q: got %v; want %q", args, err, says)
 		}
+	}
+}
+
+func TestTheSparkPluginIsReleasedWithItsChecksum(t *testing.T) {
+	out := t.TempDir()
+	testenv.Must(t, run(t.Context(), out, "v1", sparktest.Require(t)[0].Home, nil))
+	jar, err := os.ReadFile(filepath.Join(out, "sluice-spark_v1.jar"))
+	testenv.Must(t, err)
+	sums, err := os.ReadFile(filepath.Join(out, "SHA256SUMS"))
+	testenv.Must(t, err)
+	if want := fmt.Sprintf("%x  sluice-spark_v1.jar\n", sha256.Sum256(jar)); string(sums) != want {
+		t.Errorf("the checksums are %q; want %q", sums, want)
 	}
 }
