@@ -5,14 +5,10 @@ package spark
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -88,22 +84,7 @@ func (a *app) fetch(step string) traffic {
 }
 
 // carried returns how many bytes of blocks the service has sent to Spark.
-func (s *service) carried(t *testing.T) (bytes int64) {
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
-	response, err := client.Get("http://" + s.HTTP + "/metrics")
-	testenv.Must(t, err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	testenv.Must(t, err)
-	for _, match := range sentBytes.FindAllSubmatch(text, -1) {
-		n, err := strconv.ParseFloat(string(match[1]), 64)
-		testenv.Must(t, err)
-		bytes += int64(n)
-	}
-	return bytes
-}
-
-var sentBytes = regexp.MustCompile(`(?m)^sluice_engine_sent_bytes_total\{.*protocol="spark".*\} (\S+)$`)
+func (s *service) carried(t *testing.T) int64 { return metric(t, s.Server, sentToSpark) }
 
 // inspect has "sluice inspect" verify one of the outputs that Spark wrote.
 func (a *app) inspect(algorithm string) {
