@@ -32,7 +32,8 @@ type lab struct {
 	volume    *volume // of the current row
 
 	servers map[serverSpec]*server
-	java    *proc.Process // runs Spark's client
+	drivers map[string]*proc.Process // of the row's Spark applications, by peer
+	java    *proc.Process            // runs Spark's client
 	tuned   map[tuning]setting
 }
 
@@ -43,7 +44,7 @@ func newLab(ctx context.Context, o *options, progress io.Writer) (*lab, error) {
 	}
 	l := &lab{
 		options: o, progress: progress, secret: rand.Text(),
-		servers: map[serverSpec]*server{}, tuned: map[tuning]setting{},
+		servers: map[serverSpec]*server{}, drivers: map[string]*proc.Process{}, tuned: map[tuning]setting{},
 	}
 	if l.root, err = os.MkdirTemp(dir, "sluice-peers-"); err != nil {
 		return nil, err
@@ -109,6 +110,7 @@ func (l *lab) handOver(dir string) error {
 }
 
 func (l *lab) close() error {
+	l.stopDrivers()
 	l.stopServers(func(serverSpec) bool { return true })
 	if l.java != nil {
 		l.java.Stop()

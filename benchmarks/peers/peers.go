@@ -68,6 +68,8 @@ const controlSuffix = "-control"
 func allPeers() []peer {
 	return append(peers(),
 		peer{name: defaultsPeer, label: "Sluice, default writers"},
+		peer{name: localPlugin, label: "Plug-in, node-local", server: serverSpec{kind: sluiceServer, plugin: true}},
+		peer{name: remotePlugin, label: "Plug-in, remote", server: serverSpec{kind: sluiceServer, plugin: true}},
 		peer{name: echoPeer, label: "a bare TCP round trip"},
 		peer{name: splicePeer, label: "splice loop"},
 		peer{name: "remote-1", label: "one remote copy"},

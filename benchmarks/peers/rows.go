@@ -50,6 +50,7 @@ type workload struct {
 	maxRounds int       // in place of the row's
 	small     smallLoad // if the row has a small app
 	random    bool      // partitions are taken in random order
+	rows      int       // of a Spark job
 	count     int       // of the shuffles or uploads in a turn
 	delayed   bool      // every connection goes through a link
 	lockstep  bool      // a map commits only when every reducer has the block before
@@ -92,7 +93,8 @@ var (
 
 func rows() []row {
 	all := []row{
-		sparkRow(), clientRow(), goRow(), ceilingRow(), ownerRow(), coldRow(), outputsRow(), connectionsRow(), encryptionRow(), linkRow(), jobRow(),
+		sparkRow(), clientRow(), goRow(), ceilingRow(), ownerRow(), coldRow(), outputsRow(), connectionsRow(), encryptionRow(), linkRow(),
+		jobRow(), pluginRow(), coldPluginRow(),
 		gp3Row(), hotBesideColdRow(), smallAppRow(), hardDiskRow(),
 		shortShuffleRow(), manyShufflesRow(), largeShuffleRow(), followLatencyRow(), followMessagesRow(),
 		uploadSpeedRow(), copiesRow(), uploadMemoryRow(),
@@ -254,20 +256,5 @@ func linkRow() (r row) {
 	r.link, r.checksums, r.maxRounds = true, true, 3
 	r.Columns = append([]report.Metric{report.LinkShare}, usualColumns...)
 	r.Goals = each(report.Goal{Metric: report.LinkShare, AtLeast: 90}, r.cases, "sluice")
-	return r
-}
-
-func jobRow() (r row) {
-	r.Row, r.Title = "job", "A Spark job with many small blocks"
-	r.Text = "Spark SQL repartitions 3 million rows from 300 maps into 300 partitions, on two executors of one core, and the\n" +
-		"result is checked. An executor reads its own half of the blocks from disk, and the rest through the service. Fetch\n" +
-		"wait is summed over the tasks. Each application runs the job twice before it is timed."
-	r.peers, r.job, r.maxRounds = []string{"sluice-spark", "spark-nio"}, true, 3
-	r.enter = (*lab).submit
-	r.cases = []workload{{name: "300x300", shape: dataset.Shape{Maps: 300, Partitions: 300}}}
-	r.Columns = []report.Metric{report.Seconds, report.FetchWait, report.Blocks, report.ServerCPU, report.Memory}
-	for _, m := range []report.Metric{report.Seconds, report.FetchWait, report.ServerCPU} {
-		r.Goals = append(r.Goals, each(report.Goal{Metric: m, Against: r.peers[1:]}, r.cases, r.peers[0])...)
-	}
 	return r
 }

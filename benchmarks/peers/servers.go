@@ -37,6 +37,7 @@ type serverSpec struct {
 	epoll, tls, aes bool
 	second          bool // beside one that is otherwise the same
 	namedLoops      bool // each event loop keeps to a thread named loopThread
+	plugin          bool // takes the uploads of the Spark plug-in, and serves metrics
 	descriptors     int
 	volume          *volume // set by lab.server
 }
@@ -50,6 +51,7 @@ func (s serverSpec) lasting() bool {
 type server struct {
 	*proc.Process
 	addr     string
+	http     string        // of its metrics, if it serves any
 	link     *proc.Process // in front of it, if a row has asked for one
 	linkAddr string
 	warm     map[clientKind]bool
@@ -120,6 +122,13 @@ func (l *lab) ready(ctx context.Context, s *server, spec serverSpec) (err error)
 	if spec.kind == nginxServer {
 		return awaitNginx(ctx, s.Process)
 	}
+	if spec.plugin {
+		rest, err := s.Await(ctx, "addr=")
+		s.addr, _, _ = strings.Cut(rest, " ")
+		_, rest, _ = strings.Cut(rest, "http=")
+		s.http, _, _ = strings.Cut(rest, " ")
+		return err
+	}
 	if s.addr, err = awaitAddr(ctx, s.Process); err != nil || spec.kind != sluiceServer && spec.kind != sparkServer {
 		return err
 	}
@@ -181,8 +190,9 @@ func (l *lab) startListener(ctx context.Context, name string, cmd *exec.Cmd) (p 
 
 func (o *options) linkBytesPerSecond() float64 { return o.linkMbit * 1e6 / 8 }
 
-// endRow stops the servers that the next row should start afresh.
+// endRow stops what the next row should start afresh.
 func (l *lab) endRow() {
+	l.stopDrivers()
 	l.stopServers(func(spec serverSpec) bool { return !spec.lasting() })
 }
 
@@ -207,11 +217,16 @@ func (l *lab) sluiceCommand(spec serverSpec) *exec.Cmd {
 	if spec.aes {
 		args = append(args, "--dir", l.volume.path("state-aes"), "--spark-secret-file", l.path("secret"), "--spark-require-encryption")
 	}
+	store := l.volume.path("store")
+	if spec.plugin {
+		store = l.volume.path("store-plugin")
+		args = append(args, "--spark-uploads", "--http", "127.0.0.1:0")
+	}
 	program := l.path("sluice")
 	if spec.namedLoops {
 		program = l.path(namedLoopsProgram)
 	}
-	cmd := exec.Command(program, append(args, "--dir", l.volume.path("store"))...)
+	cmd := exec.Command(program, append(args, "--dir", store)...)
 	cmd.Env = testbin.Environ()
 	return cmd
 }

@@ -30,6 +30,9 @@ const (
 	FetchWait Metric = "fetch wait s"
 	Blocks    Metric = "remote blocks"
 
+	ReduceTime Metric = "reduce tasks s"
+	BlockSize  Metric = "bytes/block"
+
 	DiskShare     Metric = "% of the disk's MB/s"
 	ReadSize      Metric = "KiB/disk read"
 	DiskMegabytes Metric = "MB read from the disk"
