@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
+	"github.com/sluice-shuffle/sluice/internal/testutil/testbin"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
 )
 
@@ -187,5 +188,18 @@ func testNextNodeTakesUpload(t *testing.T, d *driver) {
 	if overQuota.metric(t, `sluice_engine_uploads_total\{.*\}`) == 0 {
 		t.Error("the node with the small quota refused nothing")
 	}
+	a.read()
+}
+
+// A pod that is replaced keeps its volume, and gets another address under the same name.
+func testNodeMoves(t *testing.T, d *driver) {
+	ns := startNodes(t, nodeHosts[:2], "--spark-uploads")
+	a := d.startRemote(t, allNodes+":"+ns.port(), inOneJVM, kryo)
+	written := a.smooth("write")
+	if len(ns[:1].stored(a.id, written.Result, written.Maps)) == 0 {
+		t.Fatal("the node that moves has no map")
+	}
+	ns[0].Kill()
+	testbin.Start(t, "serve", "--dir", ns[0].dir, "--spark-uploads", "--listen", nodeHosts[2]+":"+ns.port())
 	a.read()
 }

@@ -20,6 +20,7 @@ func TestPlugin(t *testing.T) {
 		d.run(t, "Cluster", testCluster)
 		d.run(t, "DynamicAllocationWithTwoCopies", testDynamicAllocationWithTwoCopies)
 		d.run(t, "NodeRestarts", testNodeRestarts)
+		d.run(t, "NodeMoves", testNodeMoves)
 		d.run(t, "NextNodeTakesUpload", testNextNodeTakesUpload)
 		// This is last, because a secret that Spark has generated stays in its JVM.
 		d.run(t, "SecretsAndLeases", testSecretsAndLeases)
