@@ -101,9 +101,9 @@ func destroyExecutors(a *application) (shuffle string, tasks []mapTask) {
 
 // destroyOnlyCopies destroys a node, and returns the others.
 func destroyOnlyCopies(a *application, ns nodes, shuffle string, tasks []mapTask) nodes {
-	i := ns.fullest(a.id, shuffle)
+	i := ns.fullest(a.t, a.id, shuffle)
 	lost := partitions(ns[i:i+1].stored(a.id, shuffle, tasks))
-	if len(lost) == 0 || len(lost) == keptMaps {
+	if len(lost) == keptMaps {
 		a.t.Fatalf("the fullest node has maps %v", lost)
 	}
 	ns[i].destroy(a.t)
@@ -124,7 +124,7 @@ func testDynamicAllocationWithTwoCopies(t *testing.T, d *driver) {
 		t.Errorf("Spark wrote %d bytes, and the nodes stored %d", written.WrittenBytes, uploaded)
 	}
 	a.step("executors", "0") // with shuffle tracking, the executor would stay
-	ns[ns.fullest(a.id, written.Result)].destroy(t)
+	ns[ns.fullest(t, a.id, written.Result)].destroy(t)
 	a.read()
 	a.step("stop")
 
@@ -132,7 +132,7 @@ func testDynamicAllocationWithTwoCopies(t *testing.T, d *driver) {
 	ns = startNodes(t, nodeHosts, "--spark-uploads")
 	a = d.startRemote(t, ns.addrs(), inOneJVM, "spark.sluice.copies=2")
 	written = a.smooth("write")
-	ns[ns.fullest(a.id, written.Result)].destroy(t)
+	ns[ns.fullest(t, a.id, written.Result)].destroy(t)
 	a.read()
 }
 

@@ -82,10 +82,14 @@ func (ns nodes) metric(t *testing.T, series string) (sum int64) {
 	return sum
 }
 
+// storePrefix returns the name of an application's directory, "spark+APP+ATTEMPT" with
+// the signs escaped, up to its attempt.
+func storePrefix(app string) string { return "spark%2b" + app + "%2b" }
+
 // files returns the files of an application's shuffles that match the patterns.
 func (ns nodes) files(app, shuffle, name string) (paths []string) {
 	for _, n := range ns {
-		found, _ := filepath.Glob(filepath.Join(n.dir, "spark+"+app+"+*", "shuffle_"+shuffle, name))
+		found, _ := filepath.Glob(filepath.Join(n.dir, storePrefix(app)+"*", "shuffle_"+shuffle, name))
 		paths = append(paths, found...)
 	}
 	return paths
@@ -99,7 +103,10 @@ func (ns nodes) stored(app, shuffle string, tasks []mapTask) []mapTask {
 }
 
 // fullest returns the index of the node with most outputs of a shuffle.
-func (ns nodes) fullest(app, shuffle string) (index int) {
+func (ns nodes) fullest(t *testing.T, app, shuffle string) (index int) {
+	if len(ns.files(app, shuffle, "*.index")) == 0 {
+		t.Fatalf("no node has shuffle %s of %s", shuffle, app)
+	}
 	for i := range ns {
 		if len(ns[i:i+1].files(app, shuffle, "*.index")) > len(ns[index:index+1].files(app, shuffle, "*.index")) {
 			index = i

@@ -35,7 +35,7 @@ func startTenant(t *testing.T, d *driver, ns nodes, addr, credential string) ten
 	if len(files) == 0 {
 		t.Fatalf("%s stored nothing", a.id)
 	}
-	attempt := strings.TrimPrefix(filepath.Base(filepath.Dir(filepath.Dir(files[0]))), "spark+"+a.id+"+")
+	attempt := strings.TrimPrefix(filepath.Base(filepath.Dir(filepath.Dir(files[0]))), storePrefix(a.id))
 	id, err := strconv.ParseInt(written.Result, 10, 32)
 	testenv.Must(t, err)
 	return tenant{a, a.step("secret").Result, &wire.FetchBlocks{

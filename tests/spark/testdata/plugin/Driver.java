@@ -4,6 +4,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Scanner;
 import java.util.concurrent.Callable;
+import org.apache.commons.lang3.exception.ExceptionUtils;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.api.java.JavaSparkContext;
@@ -29,7 +30,7 @@ public class Driver {
         System.out.println("= " + json.writeValueAsString(run(words.get(0), words.subList(1, words.size()))));
       } catch (Throwable failure) {
         failure.printStackTrace();
-        System.out.println("! " + json.writeValueAsString(failure.toString()));
+        System.out.println("! " + json.writeValueAsString(failure + ", from " + ExceptionUtils.getRootCause(failure)));
       }
     }
     System.exit(0);
