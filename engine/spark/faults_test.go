@@ -269,7 +269,7 @@ func TestShutdownFinishesAnOpenStream(t *testing.T) {
 
 // FuzzSession sends any bytes to a server, with and without a secret.
 func FuzzSession(f *testing.F) {
-	open, guarded := start(f, setup{}), start(f, setup{Options: Options{Secret: secret}})
+	open, guarded := start(f, setup{uploads: true}), start(f, setup{Options: Options{Secret: secret}, apps: withSecrets.apps})
 	open.write(0, 10, 20)
 	guarded.write(0, 10, 20)
 	f.Add(bytes.Join([][]byte{rpc(one(0, 0, 1)), chunkRequest(1, 0), streamRequest(1, 1)}, nil))
@@ -279,6 +279,10 @@ func FuzzSession(f *testing.F) {
 	f.Add(rpc(&wire.Diagnose{App: "app", Executor: "1", Algorithm: "CRC32"}))
 	f.Add(rpc(&wire.GetLocalDirs{App: "app", Executors: []string{"1"}}))
 	f.Add(header(wire.Header{Type: wire.UploadStream, Text: []byte{12}, BodyLen: 1}))
+	upload, data := sparkclient.Describe(attempt, 0, 1, blocksOf(1, 10, 20))
+	f.Add(bytes.Join([][]byte{rpc(upload), uploadHeader(upload, len(data)), data, rpc(uploaded(1, 1)), chunkRequest(1, 0)}, nil))
+	f.Add(bytes.Join([][]byte{rpc(gatherOf("1", 0, 2, 0, 0, 1)), chunkRequest(1, 0), rpc(&wire.CloseStream{Stream: 1})}, nil))
+	f.Add(append(rpc(&wire.Lease{AppAttempt: attempt}), rpc(&wire.RemoveShuffle{AppAttempt: attempt, Shuffle: 1})...))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		for _, r := range []*rig{open, guarded} {
 			conn, err := net.Dial("tcp", r.engine.Addr().String())
