@@ -15,9 +15,6 @@ func (r *root) open(path string) (*os.File, int64, error) {
 		Flags:   unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOCTTY | noWait,
 		Resolve: unix.RESOLVE_NO_SYMLINKS,
 	})
-	if err == unix.ELOOP && r.noLinks {
-		return nil, 0, err
-	}
 	switch err {
 	case nil:
 	case unix.ELOOP, unix.ENOSYS, unix.EPERM, unix.EINTR: // a link; an old kernel; a sandbox; a signal

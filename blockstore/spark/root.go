@@ -178,8 +178,48 @@ func (r *root) confined(path string, use func(top *os.Root, rel string) error) e
 	if err != nil {
 		return err
 	}
+	for r.noLinks {
+		dir, rest, ok := strings.Cut(rel, separator)
+		if !ok {
+			break
+		}
+		if top, err = descend(top, dir); err != nil {
+			return err
+		}
+		rel = rest
+	}
 	defer top.Close()
 	return use(top, rel)
+}
+
+var errLink = fmt.Errorf("a symbolic link, which is not followed where apps are isolated: %w", fs.ErrNotExist)
+
+// descend closes parent, and returns a directory in it that is no link.
+func descend(parent *os.Root, name string) (*os.Root, error) {
+	defer parent.Close()
+	entry, err := parent.Lstat(name)
+	if err != nil {
+		return nil, err
+	}
+	if entry.Mode()&fs.ModeSymlink != 0 {
+		return nil, errLink
+	}
+	if !entry.IsDir() {
+		return nil, syscall.ENOTDIR
+	}
+	dir, err := parent.OpenRoot(name)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := dir.Stat(".")
+	if err == nil && !os.SameFile(entry, opened) { // it was replaced in between
+		err = errLink
+	}
+	if err != nil {
+		_ = dir.Close()
+		return nil, err
+	}
+	return dir, nil
 }
 
 var errNotRegular = errors.New("not a regular file")

@@ -38,8 +38,8 @@ type Options struct {
 	// this long, even if it is still running. That time starts over at [Open].
 	Retention time.Duration
 	// Isolate is for apps that do not trust each other. It refuses the registration of a
-	// directory that another app has registered and, on Linux, reads no file through a
-	// symbolic link below a registered directory.
+	// directory that another app has registered, and follows no symbolic link from a
+	// registered directory to another.
 	Isolate bool
 	// MaxExecutors limits the registrations. The default is 100,000.
 	MaxExecutors int

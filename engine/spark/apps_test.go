@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-shuffle/sluice/internal/sparkclient"
 	"github.com/sluice-shuffle/sluice/internal/testutil/sparktest"
 	"github.com/sluice-shuffle/sluice/internal/testutil/testenv"
+	"github.com/sluice-shuffle/sluice/shuffle"
 	wire "github.com/sluice-shuffle/sluice/wire/spark"
 )
 
@@ -204,12 +205,19 @@ func TestSharedSecretOpensOnlyAppsWithoutTheirOwn(t *testing.T) {
 	wantFailure(t, early.Register(r.ctx, "own", "1", layout), "the connection's secret")
 	owner := r.mustDial(as("own", "mine"))
 	testenv.Must(t, owner.Register(r.ctx, "own", "1", layout))
-	if runtime.GOOS != "linux" {
+	if runtime.GOOS == "windows" {
 		return
 	}
 	// The same root holds both apps' files, and a link must not lead from one to the other.
 	layout.Dirs[0] = filepath.Join(r.roots[0], "own")
 	testenv.Must(t, owner.Register(r.ctx, "own", "2", layout))
 	testenv.Must(t, os.Symlink(filepath.Base(r.layout.Dirs[0]), layout.Dirs[0]))
-	r.wantFetchFailure(owner, &wire.FetchBlocks{App: "own", Executor: "2", Maps: []int64{0}, Counts: []int32{1}, Partitions: []int32{0}}, "will not open")
+	r.wantFetchFailure(owner, &wire.FetchBlocks{App: "own", Executor: "2", Maps: []int64{0}, Counts: []int32{1}, Partitions: []int32{0}}, "symbolic link")
+	data, _ := sparkclient.MapFiles(0, 0)
+	if n, err := owner.Remove(r.ctx, "own", "2", data); n != 0 || err != nil {
+		t.Errorf("removed %d files: %v", n, err)
+	}
+	testenv.Must(t, owner.Call(r.ctx, &wire.EndApp{AppAttempt: wire.AppAttempt{App: "own"}}, nil))
+	r.engine.Forget(shuffle.AppScope("app"))
+	r.want(r.mustDial(as("app", string(secret))), one(0, 0), local...)
 }
