@@ -73,7 +73,12 @@ func TestProbeTellsTheFeatures(t *testing.T) {
 
 // Readers share a connection, and mix two executors with uploads and with plain fetches.
 func TestGatherJoinsAnyMaps(t *testing.T) {
-	onBothDrivers(t, setup{uploads: true}, func(t *testing.T, r *rig) {
+	t.Run("ample", func(t *testing.T) { gatherAnyMaps(t, engine.Options{}) })
+	t.Run("few files and indexes", func(t *testing.T) { gatherAnyMaps(t, engine.Options{MaxOpenFiles: 2, MaxIndexBytes: 8 << 10}) })
+}
+
+func gatherAnyMaps(t *testing.T, options engine.Options) {
+	onBothDrivers(t, setup{uploads: true, engine: options}, func(t *testing.T, r *rig) {
 		const maps, partitions = 60, 4
 		random, c := rand.New(rand.NewPCG(1, 2)), r.dial()
 		layouts := []sparkclient.Layout{r.layout, r.register("app", "2", r.roots[1])}
@@ -211,6 +216,26 @@ func TestUnreadGatherIsFreed(t *testing.T) {
 	})
 }
 
+func TestGatherWhenMemoryIsLow(t *testing.T) {
+	const limit = 64 << 10
+	onBothDrivers(t, setup{engine: engine.Options{MaxQueuedBytes: limit}}, func(t *testing.T, r *rig) {
+		block, m := r.write(0, 10_000)[0], gatherOf("1", 0, 1, make([]int64, 24)...)
+		early := r.raw()
+		planned := early.gather(m)
+		for range 6 { // messages that are never finished take memory
+			r.raw().send(header(wire.Header{Type: wire.RPCRequest, BodyLen: 60_000}), make([]byte, 50_000))
+		}
+		testenv.Until(t, "memory is far over its limit", func() bool { return r.engine.Stats().QueuedBytes > 3*limit })
+
+		reply := r.wantGathered(r.dial(), m, slices.Repeat([][]byte{block}, 24)...)
+		if len(planned.ChunkEnds) != 1 || len(reply.ChunkEnds) != 8 {
+			t.Errorf("%d chunks before, and %d now", len(planned.ChunkEnds), len(reply.ChunkEnds))
+		}
+		early.send(chunkRequest(planned.Stream, 0))
+		early.expectEnd() // so that the reader tries again, with small chunks
+	})
+}
+
 func TestGatherThatWaitsForADiskHoldsUpNoOtherAnswer(t *testing.T) {
 	for _, fault := range []error{nil, shuffle.ErrIO.Errorf("the disk is sick")} {
 		var slow sync.RWMutex
@@ -256,4 +281,25 @@ func isOpen(path string) bool {
 		target, _ := os.Readlink("/proc/self/fd/" + e.Name())
 		return target == path
 	})
+}
+
+// BenchmarkGather reads what BenchmarkFetch does.
+func BenchmarkGather(b *testing.B) {
+	const maps = 1000
+	for _, size := range []int{512, 4 << 10, 64 << 10} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			r, _ := smallBlocks(b, maps, size)
+			c, m := r.dial(), gatherOf("1", 1, 2)
+			for id := range int64(maps) {
+				m.Executors[0].Maps = append(m.Executors[0].Maps, id)
+			}
+			b.SetBytes(maps * int64(size))
+			b.ReportAllocs()
+			for b.Loop() {
+				_, err := c.Gather(r.ctx, m, false, func(sparkclient.Part) error { return nil })
+				testenv.Must(b, err)
+			}
+			b.ReportMetric(float64(maps*b.N)/b.Elapsed().Seconds(), "blocks/s")
+		})
+	}
 }
