@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.util.List;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.network.util.JavaUtils;
 import org.apache.spark.storage.ShuffleBlockId;
 
 /**
@@ -13,7 +14,6 @@ import org.apache.spark.storage.ShuffleBlockId;
 final class BlockStream extends InputStream {
   private final Chunk chunk;
   private final List<Block> blocks;
-  private final long offset;
   private final InputStream raw;
   private InputStream decoded;
   private boolean sawEnd;
@@ -22,12 +22,7 @@ final class BlockStream extends InputStream {
   BlockStream(Chunk chunk, List<Block> blocks, long offset, long length) {
     this.chunk = chunk;
     this.blocks = blocks;
-    this.offset = offset;
-    try {
-      raw = chunk.open(offset, length);
-    } catch (IOException e) {
-      throw SparkCompat.rethrow(e);
-    }
+    this.raw = SparkCompat.unchecked(() -> chunk.open(offset, length));
   }
 
   @Override
@@ -48,19 +43,25 @@ final class BlockStream extends InputStream {
     }
   }
 
-  /** Fails if the records ended before the bytes did, which would drop the later blocks in silence. */
-  void requireAllRead() throws IOException {
-    if (blocks.size() > 1 && (!sawEnd || raw.available() > 0)) {
+  /** Closes the stream. It fails if the records ended before the bytes, which would drop blocks in silence. */
+  void finish() {
+    if (blocks.size() > 1 && (!sawEnd || unread() > 0)) {
       throw damaged(new IOException("the records end before the bytes do"));
     }
+    close();
   }
 
   @Override
-  public void close() throws IOException {
+  public void close() {
     if (!closed) {
       closed = true;
-      (decoded == null ? raw : decoded).close();
+      JavaUtils.closeQuietly(decoded == null ? raw : decoded);
     }
+  }
+
+  /** Several blocks are always in memory, where this is exact. */
+  private int unread() {
+    return SparkCompat.unchecked(raw::available);
   }
 
   private InputStream decoded() throws IOException {
@@ -95,13 +96,13 @@ final class BlockStream extends InputStream {
     }
     byte[] scratch = new byte[8 << 10];
     Block lastRead = blocks.get(0);
-    long start = offset;
+    long start = 0; // Several blocks are always a whole chunk.
     for (Block block : blocks) {
       try (InputStream alone = decode(block, chunk.open(start, block.length))) {
         while (alone.read(scratch) >= 0) {
           // Only a failure is of interest.
         }
-        if (start < chunk.size - raw.available()) {
+        if (start < chunk.size - unread()) {
           lastRead = block;
         }
       } catch (IOException e) {

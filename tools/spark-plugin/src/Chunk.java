@@ -10,20 +10,19 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
-import java.nio.file.Files;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.stream.Collectors;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.network.buffer.ManagedBuffer;
 import org.apache.spark.network.client.ChunkReceivedCallback;
 import org.apache.spark.network.client.StreamCallback;
-import org.slf4j.LoggerFactory;
+import org.apache.spark.network.util.JavaUtils;
 
 /** Blocks that a node sends back to back, and the memory or file that receives them. */
 final class Chunk implements ChunkReceivedCallback, StreamCallback {
   final Gather gather;
-  final List<Block> blocks = new ArrayList<>();
+  final List<Block> blocks;
   final long size;
 
   /** Completes with null once all bytes are here, and else with the reason. */
@@ -41,18 +40,12 @@ final class Chunk implements ChunkReceivedCallback, StreamCallback {
   Chunk(Gather gather, int index, List<Block> range) {
     this.gather = gather;
     this.index = index;
-    long sum = 0;
-    for (Block block : range) {
-      if (block.length > 0) {
-        blocks.add(block);
-        sum += block.length;
-      }
-    }
-    size = sum;
+    this.blocks = range.stream().filter(block -> block.length > 0).collect(Collectors.toList());
+    this.size = blocks.stream().mapToLong(block -> block.length).sum();
   }
 
   /** Only a chunk of one block is ever large enough to go to disk. */
-  void request(long maxBytesToMemory) throws IOException {
+  void request(long maxBytesToMemory) {
     requestedAt = System.nanoTime();
     if (size <= maxBytesToMemory || blocks.size() > 1) {
       gather.client.fetchChunk(gather.streamId, index, this);
@@ -60,7 +53,7 @@ final class Chunk implements ChunkReceivedCallback, StreamCallback {
     }
     synchronized (this) {
       file = SparkEnv.get().blockManager().diskBlockManager().createTempLocalBlock()._2();
-      download = new FileOutputStream(file).getChannel();
+      download = SparkCompat.unchecked(() -> new FileOutputStream(file).getChannel());
     }
     gather.client.stream(gather.streamId + "_" + index, this);
   }
@@ -77,7 +70,7 @@ final class Chunk implements ChunkReceivedCallback, StreamCallback {
     if (isOnDisk()) {
       return new BufferedInputStream(new FileInputStream(file), 64 << 10);
     }
-    return new ByteBufInputStream(memory.slice((int) offset, (int) length));
+    return new ByteBufInputStream(memory.slice(memory.readerIndex() + (int) offset, (int) length));
   }
 
   /** Frees what has arrived, and drops what arrives later. */
@@ -89,26 +82,17 @@ final class Chunk implements ChunkReceivedCallback, StreamCallback {
     if (memory != null) {
       memory.release();
     }
-    try {
-      if (download != null) {
-        download.close();
-        Files.delete(file.toPath());
-      }
-    } catch (IOException e) {
-      LoggerFactory.getLogger(Chunk.class).warn("Cannot delete {}", file, e);
+    if (download != null) {
+      JavaUtils.closeQuietly(download);
+      file.delete(); // If this fails, the file goes with the executor's directory.
     }
   }
 
   @Override
   public synchronized void onSuccess(int chunkIndex, ManagedBuffer buffer) {
-    if (released) {
-      return;
-    }
-    try {
-      memory = ((ByteBuf) buffer.convertToNetty()).slice(); // takes a reference
+    if (!released) {
+      memory = (ByteBuf) SparkCompat.unchecked(buffer::convertToNetty); // takes a reference
       arrived(memory.readableBytes());
-    } catch (IOException e) {
-      outcome.complete(e);
     }
   }
 

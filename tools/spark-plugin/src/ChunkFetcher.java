@@ -83,11 +83,7 @@ final class ChunkFetcher {
         }
       }
       context.killTaskIfInterrupted();
-      try {
-        event = events.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
-      } catch (InterruptedException e) {
-        throw SparkCompat.rethrow(e);
-      }
+      event = SparkCompat.unchecked(() -> events.poll(POLL_MILLIS, TimeUnit.MILLISECONDS));
     }
   }
 
@@ -196,11 +192,7 @@ final class ChunkFetcher {
       }
       events.add(() -> onChunk(chunk, failure));
     });
-    try {
-      chunk.request(settings.maxBytesToMemory);
-    } catch (IOException e) {
-      throw SparkCompat.rethrow(e); // The executor's disk failed, so no map is to blame.
-    }
+    chunk.request(settings.maxBytesToMemory);
   }
 
   private void onChunk(Chunk chunk, IOException failure) {
@@ -219,11 +211,7 @@ final class ChunkFetcher {
 
   private Chunk deliver(Chunk chunk, long waitBegan) {
     blocksLeft -= chunk.blocks.size();
-    long sparkBlocks = 0;
-    for (Block block : chunk.blocks) {
-      sparkBlocks += block.sparkBlocks;
-    }
-    metrics.incRemoteBlocksFetched(sparkBlocks);
+    metrics.incRemoteBlocksFetched(chunk.blocks.stream().mapToLong(block -> block.sparkBlocks).sum());
     metrics.incRemoteBytesRead(chunk.size);
     metrics.incRemoteBytesReadToDisk(chunk.isOnDisk() ? chunk.size : 0);
     metrics.incRemoteReqsDuration(TimeUnit.NANOSECONDS.toMillis(chunk.arrivedAt - chunk.requestedAt));

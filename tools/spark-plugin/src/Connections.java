@@ -7,8 +7,10 @@ import java.util.Deque;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedDeque;
+import java.util.stream.Stream;
 import org.apache.spark.SecurityManager;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
@@ -19,6 +21,7 @@ import org.apache.spark.network.client.TransportClientFactory;
 import org.apache.spark.network.crypto.AuthClientBootstrap;
 import org.apache.spark.network.sasl.SecretKeyHolder;
 import org.apache.spark.network.server.NoOpRpcHandler;
+import org.apache.spark.network.util.JavaUtils;
 import org.apache.spark.network.util.MapConfigProvider;
 import org.apache.spark.network.util.TransportConf;
 
@@ -69,25 +72,13 @@ final class Connections {
   synchronized void close() {
     closed = true;
     idle.values().forEach(pool -> pool.forEach(TransportClient::close));
-    if (clusterFactory != null) {
-      clusterFactory.close();
-    }
-    if (appFactory != null) {
-      appFactory.close();
-    }
-    if (context != null) {
-      context.close();
-    }
-  }
-
-  private interface Dial {
-    TransportClient run() throws IOException, InterruptedException;
+    Stream.of(clusterFactory, appFactory, context).forEach(JavaUtils::closeQuietly); // skips nulls
   }
 
   /** Spark reports a failed handshake as a RuntimeException, even if the node merely restarted during it. */
-  private static TransportClient connect(Dial dial) throws IOException, InterruptedException {
+  private static TransportClient connect(Callable<TransportClient> dial) throws IOException, InterruptedException {
     try {
-      return dial.run();
+      return SparkCompat.unchecked(dial);
     } catch (RuntimeException e) {
       if (e.getCause() instanceof InterruptedException) {
         throw (InterruptedException) e.getCause();
@@ -123,8 +114,7 @@ final class Connections {
   private synchronized TransportClientFactory clusterFactory(String credential) throws IOException {
     TransportContext transport = context();
     if (clusterFactory == null) {
-      // The connection is encrypted whatever the application chose for its own: by TLS if that is
-      // on, and else by AES. Spark 3.5 ignores the setting for TLS, so ask the transport.
+      // The connection is encrypted whatever the application chose for its own: by TLS or else by AES.
       Map<String, String> security = new HashMap<>();
       security.put("spark.network.crypto.enabled", String.valueOf(!SparkCompat.usesTls(transport)));
       security.put("spark.network.crypto.saslFallback", "false");

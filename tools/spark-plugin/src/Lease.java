@@ -33,6 +33,7 @@ final class Lease {
   private volatile long dueAt = System.nanoTime();
   private volatile boolean held; // the last renewal succeeded
   private Features features; // null until probed, and after a failure
+  private long renewMillis = MAX_RENEW_MILLIS;
   private boolean warned;
   private boolean ended;
 
@@ -59,7 +60,7 @@ final class Lease {
   }
 
   synchronized void renew() {
-    long waitMillis = RETRY_MILLIS;
+    long waitMillis = Math.min(RETRY_MILLIS, renewMillis);
     try {
       if (!ended) {
         waitMillis = exchange();
@@ -112,7 +113,8 @@ final class Lease {
     connections.giveBack(node, client);
     report(settings.remote && !features.has(Features.UPLOADS) ? "it was not started with --spark-uploads" : null);
     if (held) {
-      return Math.min(features.leaseMillis / 4, MAX_RENEW_MILLIS);
+      renewMillis = Math.min(features.leaseMillis / 4, MAX_RENEW_MILLIS);
+      return renewMillis;
     }
     // A listed node may be restarted with uploads on, and must then have its lease before that lapses.
     return settings.remote ? RETRY_MILLIS : NOT_OFFERED_MILLIS;

@@ -68,7 +68,7 @@ final class ReadPlan {
 
   private void gather(BlockManagerId location, List<Node> holders, Seq<Tuple3<BlockId, Object, Object>> blocks) {
     Block last = null;
-    for (Iterator<Tuple3<BlockId, Object, Object>> each = SparkCompat.iterator(blocks); each.hasNext(); ) {
+    for (Iterator<Tuple3<BlockId, Object, Object>> each = blocks.iterator(); each.hasNext(); ) {
       Tuple3<BlockId, Object, Object> block = each.next();
       ShuffleBlockId id = (ShuffleBlockId) block._1();
       int mapIndex = (Integer) block._3();
@@ -91,7 +91,7 @@ final class ReadPlan {
     long bytes = 0;
     long count = 0;
     Object lastMap = null;
-    for (Iterator<Tuple3<BlockId, Object, Object>> each = SparkCompat.iterator(blocks); each.hasNext(); ) {
+    for (Iterator<Tuple3<BlockId, Object, Object>> each = blocks.iterator(); each.hasNext(); ) {
       Tuple3<BlockId, Object, Object> block = each.next();
       bytes += (Long) block._2();
       count += batch && block._3().equals(lastMap) ? 0 : 1;

@@ -1,6 +1,5 @@
 package org.apache.spark.shuffle.sluice;
 
-import java.io.IOException;
 import java.io.InputStream;
 import java.util.List;
 import java.util.NoSuchElementException;
@@ -13,18 +12,18 @@ import scala.collection.Iterator;
 
 /** The records of one read: first those that Spark's fetcher brings, then the gathered ones. */
 final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
-  private final Iterator<Tuple2<BlockId, InputStream>> stock; // or null
   private final ChunkFetcher fetcher;
   private final boolean concatenate;
-  private final SerializerInstance serializer;
   private final TaskContext context;
   private final ShuffleReadMetricsReporter metrics;
+  // These two are dropped after the last record: a task may do thousands of reads, and keeps each until it ends.
+  private Iterator<Tuple2<BlockId, InputStream>> stock;
+  private SerializerInstance serializer;
   private Iterator<Tuple2<Object, Object>> current;
   private BlockStream stream;
   private Chunk chunk;
   private int nextBlock;
   private long nextOffset;
-  private boolean finished;
 
   Records(
       Iterator<Tuple2<BlockId, InputStream>> stock, ChunkFetcher fetcher, boolean concatenate,
@@ -40,12 +39,13 @@ final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
   @Override
   public boolean hasNext() {
     while (current == null || !current.hasNext()) {
-      if (finished) {
+      if (serializer == null) {
         return false;
       }
       InputStream bytes = nextStream();
       if (bytes == null) {
-        finished = true;
+        stock = null;
+        serializer = null;
         current = null;
         context.taskMetrics().mergeShuffleReadMetrics();
       } else {
@@ -66,12 +66,8 @@ final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
 
   /** Frees the decompressor of a stream that the task did not read to its end. */
   void close() {
-    try {
-      if (stream != null) {
-        stream.close();
-      }
-    } catch (IOException e) {
-      throw SparkCompat.rethrow(e);
+    if (stream != null) {
+      stream.close();
     }
   }
 
@@ -80,7 +76,10 @@ final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
       fetcher.advance();
       return stock.next()._2();
     }
-    finishStream();
+    if (stream != null) {
+      stream.finish();
+      stream = null;
+    }
     if (chunk != null && nextBlock == chunk.blocks.size()) {
       fetcher.release(chunk);
       chunk = null;
@@ -99,17 +98,5 @@ final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
     nextBlock += blocks.size();
     nextOffset += length;
     return stream;
-  }
-
-  private void finishStream() {
-    try {
-      if (stream != null) {
-        stream.requireAllRead();
-        stream.close();
-        stream = null;
-      }
-    } catch (IOException e) {
-      throw SparkCompat.rethrow(e);
-    }
   }
 }

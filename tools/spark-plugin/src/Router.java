@@ -7,7 +7,6 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Queue;
@@ -48,7 +47,7 @@ final class Router {
   void route(List<Block> blocks) {
     long now = System.nanoTime();
     long later = now + TimeUnit.MILLISECONDS.toNanos(settings.retryWaitMillis);
-    Map<List<Object>, Gather> filling = new LinkedHashMap<>();
+    Map<List<Object>, Gather> filling = new HashMap<>();
     List<Gather> requests = new ArrayList<>();
     Gather request = null;
     for (Block block : blocks) {
@@ -112,8 +111,11 @@ final class Router {
     // A node may be back under another address, as a restarted pod is. Map ids are never used
     // twice, so any node that has the map has the same bytes.
     for (Node other : nodes.listed()) {
-      if (isUntried(other, history) && !other.failedRecently()) {
-        return other;
+      if (isUntried(other, history)) {
+        if (!other.failedRecently()) {
+          return other;
+        }
+        lastResort = lastResort == null ? other : lastResort;
       }
     }
     return lastResort;

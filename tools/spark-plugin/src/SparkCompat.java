@@ -1,8 +1,10 @@
 package org.apache.spark.shuffle.sluice;
 
 import java.lang.reflect.Constructor;
+import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.util.Arrays;
+import java.util.concurrent.Callable;
 import org.apache.spark.SecurityManager;
 import org.apache.spark.SparkConf;
 import org.apache.spark.TaskContext;
@@ -25,34 +27,21 @@ final class SparkCompat {
     return JavaConverters.asScalaIterator(iterator);
   }
 
-  /** Calls through an interface that has the method in both versions of Scala. */
-  static <T> Iterator<T> iterator(scala.collection.Iterable<T> items) {
-    return items.iterator();
-  }
-
   /** Spark 4 takes the TLS options as a fifth argument. */
   static TransportConf transportConf(SparkConf conf, SecurityManager security) {
     Method make = Arrays.stream(SparkTransportConf.class.getMethods())
         .filter(method -> method.getName().equals("fromSparkConf")).findFirst().get();
     Object[] arguments = {conf, "shuffle", conf.getInt("spark.executor.cores", 0), Option.empty(), null};
-    try {
-      if (make.getParameterCount() == 5) {
-        arguments[4] = Option.apply(SecurityManager.class.getMethod("getRpcSSLOptions").invoke(security));
-      }
-      return (TransportConf) make.invoke(null, Arrays.copyOf(arguments, make.getParameterCount()));
-    } catch (ReflectiveOperationException e) {
-      throw rethrow(e.getCause() == null ? e : e.getCause());
+    if (make.getParameterCount() == 5) {
+      arguments[4] = Option.apply(unchecked(() -> SecurityManager.class.getMethod("getRpcSSLOptions").invoke(security)));
     }
+    return (TransportConf) unchecked(() -> make.invoke(null, Arrays.copyOf(arguments, make.getParameterCount())));
   }
 
+  /** Spark 3.5 has no TLS for its transport, whatever the settings say. */
   static boolean usesTls(TransportContext context) {
-    try {
-      return (Boolean) TransportContext.class.getMethod("sslEncryptionEnabled").invoke(context);
-    } catch (NoSuchMethodException e) {
-      return false; // Spark 3.5 has no TLS for its transport.
-    } catch (ReflectiveOperationException e) {
-      throw rethrow(e.getCause() == null ? e : e.getCause());
-    }
+    return Arrays.stream(TransportContext.class.getMethods()).anyMatch(
+        method -> method.getName().equals("sslEncryptionEnabled") && (Boolean) unchecked(() -> method.invoke(context)));
   }
 
   /** Spark 4.1 added a sixth argument, which a reader leaves at its default. */
@@ -61,13 +50,19 @@ final class SparkCompat {
     Constructor<?> make = ExternalSorter.class.getConstructors()[0];
     Object[] given = {context, Option.empty(), Option.empty(), order, serializer};
     Object[] arguments = Arrays.copyOf(given, make.getParameterCount());
+    for (int i = given.length; i < arguments.length; i++) {
+      String defaultValue = "$lessinit$greater$default$" + (i + 1);
+      arguments[i] = unchecked(() -> ExternalSorter.class.getMethod(defaultValue).invoke(null));
+    }
+    return (ExternalSorter<K, C, C>) unchecked(() -> make.newInstance(arguments));
+  }
+
+  /** Runs an action, and lets what it throws pass as it is. */
+  static <T> T unchecked(Callable<T> action) {
     try {
-      for (int i = given.length; i < arguments.length; i++) {
-        arguments[i] = ExternalSorter.class.getMethod("$lessinit$greater$default$" + (i + 1)).invoke(null);
-      }
-      return (ExternalSorter<K, C, C>) make.newInstance(arguments);
-    } catch (ReflectiveOperationException e) {
-      throw rethrow(e.getCause() == null ? e : e.getCause());
+      return action.call();
+    } catch (Exception e) {
+      throw rethrow(e instanceof InvocationTargetException ? e.getCause() : e);
     }
   }
 
