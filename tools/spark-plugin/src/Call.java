@@ -30,11 +30,13 @@ final class Call implements RpcResponseCallback {
     return call;
   }
 
-  ByteBuffer await() throws IOException, InterruptedException {
+  ByteBuffer await() throws IOException {
     try {
       return answer.get();
     } catch (ExecutionException e) {
       throw (IOException) e.getCause();
+    } catch (InterruptedException e) {
+      throw SparkCompat.rethrow(e); // Spark interrupts a task to kill it.
     }
   }
 

@@ -1,10 +1,6 @@
 package org.apache.spark.shuffle.sluice;
 
-import java.io.BufferedInputStream;
-import java.io.DataInputStream;
-import java.io.File;
-import java.io.FileInputStream;
-import java.io.IOException;
+import java.io.*;
 import java.util.Arrays;
 import java.util.zip.Checksum;
 import org.apache.hadoop.util.DataChecksum;

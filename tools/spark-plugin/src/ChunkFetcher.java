@@ -1,14 +1,7 @@
 package org.apache.spark.shuffle.sluice;
 
 import java.io.IOException;
-import java.nio.ByteBuffer;
-import java.util.ArrayDeque;
-import java.util.HashMap;
-import java.util.HashSet;
-import java.util.List;
-import java.util.Map;
-import java.util.Queue;
-import java.util.Set;
+import java.util.*;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
@@ -50,13 +43,13 @@ final class ChunkFetcher {
   private long uncountedWaitNanos;
   private boolean closed;
 
-  ChunkFetcher(SluiceShuffleManager manager, long budget, TaskContext context, ShuffleReadMetricsReporter metrics) {
-    this.settings = manager.settings;
-    this.connections = manager.connections;
-    this.router = new Router(settings, manager.nodes);
+  ChunkFetcher(ReadPlan plan, long budget) {
+    this.settings = plan.manager.settings;
+    this.connections = plan.manager.connections;
+    this.router = new Router(settings, plan.manager.nodes);
+    this.context = plan.context;
+    this.metrics = plan.metrics;
     this.budget = budget;
-    this.context = context;
-    this.metrics = metrics;
   }
 
   synchronized void start(List<Block> blocks) {
@@ -123,13 +116,11 @@ final class ChunkFetcher {
   private void send(Gather gather) {
     gather.sentAt = System.nanoTime();
     try {
-      gather.client = connections.shared(gather.node);
+      gather.client = connections.shared(gather.node, true);
     } catch (IOException e) {
       gather.node.failed(gather.sentAt);
       retry(gather.blocks, gather.node, e);
       return;
-    } catch (InterruptedException e) {
-      throw SparkCompat.rethrow(e);
     }
     Call call = Call.send(gather.client, gather.encode(settings));
     unanswered.put(call, gather);
@@ -140,17 +131,14 @@ final class ChunkFetcher {
       } else if (!(failure instanceof Call.Refused)) {
         gather.node.failed(gather.sentAt);
       }
-      events.add(() -> onAnswer(call, answer, (IOException) failure));
+      events.add(() -> onAnswer(call));
     });
   }
 
-  private void onAnswer(Call call, ByteBuffer answer, IOException failure) {
+  private void onAnswer(Call call) {
     Gather gather = unanswered.remove(call);
     try {
-      if (failure != null) {
-        throw failure;
-      }
-      gather.decode(answer);
+      gather.decode(call.await());
     } catch (IOException e) {
       gather.node.gathers = null; // Another service may have taken its place.
       gather.abandon();

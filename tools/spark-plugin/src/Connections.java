@@ -1,12 +1,7 @@
 package org.apache.spark.shuffle.sluice;
 
 import java.io.IOException;
-import java.util.ArrayList;
-import java.util.Collections;
-import java.util.Deque;
-import java.util.HashMap;
-import java.util.List;
-import java.util.Map;
+import java.util.*;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedDeque;
@@ -16,7 +11,6 @@ import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.network.TransportContext;
 import org.apache.spark.network.client.TransportClient;
-import org.apache.spark.network.client.TransportClientBootstrap;
 import org.apache.spark.network.client.TransportClientFactory;
 import org.apache.spark.network.crypto.AuthClientBootstrap;
 import org.apache.spark.network.sasl.SecretKeyHolder;
@@ -40,13 +34,13 @@ final class Connections {
     this.conf = conf;
   }
 
-  /** Returns a connection that all tasks share. As in Spark, it fails at once if the last attempt just failed. */
-  TransportClient shared(Node node) throws IOException, InterruptedException {
-    return connect(() -> appFactory().createClient(node.host, node.port, true));
+  /** Returns a connection that all tasks share. With failFast it fails at once if an attempt just failed. */
+  TransportClient shared(Node node, boolean failFast) throws IOException {
+    return connect(() -> appFactory().createClient(node.host, node.port, failFast));
   }
 
   /** Returns a connection for the caller alone, who closes it or gives it back. */
-  TransportClient borrow(Node node) throws IOException, InterruptedException {
+  TransportClient borrow(Node node) throws IOException {
     Deque<TransportClient> pool = idle.computeIfAbsent(node, key -> new ConcurrentLinkedDeque<>());
     for (TransportClient client = pool.poll(); client != null; client = pool.poll()) {
       if (client.isActive()) {
@@ -61,7 +55,7 @@ final class Connections {
   }
 
   /** Returns an encrypted connection that is authenticated with the cluster credential. The caller closes it. */
-  TransportClient asCluster(Node node, String credential) throws IOException, InterruptedException {
+  TransportClient asCluster(Node node, String credential) throws IOException {
     return connect(() -> clusterFactory(credential).createUnmanagedClient(node.host, node.port));
   }
 
@@ -76,12 +70,12 @@ final class Connections {
   }
 
   /** Spark reports a failed handshake as a RuntimeException, even if the node merely restarted during it. */
-  private static TransportClient connect(Callable<TransportClient> dial) throws IOException, InterruptedException {
+  private static TransportClient connect(Callable<TransportClient> dial) throws IOException {
     try {
       return SparkCompat.unchecked(dial);
     } catch (RuntimeException e) {
       if (e.getCause() instanceof InterruptedException) {
-        throw (InterruptedException) e.getCause();
+        throw SparkCompat.rethrow(e.getCause());
       }
       throw new IOException("the handshake failed: " + e.getMessage(), e);
     }
@@ -102,11 +96,8 @@ final class Connections {
     TransportContext transport = context();
     if (appFactory == null) {
       SecurityManager security = SparkEnv.get().securityManager();
-      List<TransportClientBootstrap> handshakes = new ArrayList<>();
-      if (security.isAuthenticationEnabled()) {
-        handshakes.add(new AuthClientBootstrap(transport.getConf(), conf.getAppId(), security));
-      }
-      appFactory = transport.createClientFactory(handshakes);
+      appFactory = security.isAuthenticationEnabled()
+          ? factory(transport.getConf(), conf.getAppId(), security) : transport.createClientFactory();
     }
     return appFactory;
   }
@@ -130,10 +121,12 @@ final class Connections {
           return credential;
         }
       };
-      TransportConf handshake = new TransportConf("shuffle", new MapConfigProvider(security));
-      clusterFactory = transport.createClientFactory(
-          Collections.singletonList(new AuthClientBootstrap(handshake, CLUSTER_APP, holder)));
+      clusterFactory = factory(new TransportConf("shuffle", new MapConfigProvider(security)), CLUSTER_APP, holder);
     }
     return clusterFactory;
+  }
+
+  private TransportClientFactory factory(TransportConf handshake, String app, SecretKeyHolder secret) {
+    return context.createClientFactory(Collections.singletonList(new AuthClientBootstrap(handshake, app, secret)));
   }
 }

@@ -1,6 +1,7 @@
 package org.apache.spark.shuffle.sluice;
 
 import java.io.IOException;
+import java.nio.BufferUnderflowException;
 import java.nio.ByteBuffer;
 import org.apache.spark.network.client.TransportClient;
 
@@ -9,7 +10,6 @@ final class Features {
   static final int GATHER = 1;
   static final int UPLOADS = 2;
   static final int LEASES = 4;
-  static final int SECRETS = 8;
 
   private final int bits;
   final long leaseMillis;
@@ -20,17 +20,13 @@ final class Features {
   }
 
   /** A service that is not Sluice, or is an older one, refuses the question and so offers nothing. */
-  static Features probe(TransportClient client) throws IOException, InterruptedException {
-    ByteBuffer answer;
+  static Features probe(TransportClient client) throws IOException {
     try {
-      answer = Call.send(client, new Message(Message.PROBE)).await();
-    } catch (Call.Refused e) {
+      ByteBuffer answer = Call.send(client, new Message(Message.PROBE)).await();
+      return answer.get() == Message.FEATURES ? new Features(answer.getInt(), answer.getLong()) : new Features(0, 0);
+    } catch (Call.Refused | BufferUnderflowException e) {
       return new Features(0, 0);
     }
-    if (answer.remaining() < 1 + Integer.BYTES + Long.BYTES || answer.get() != Message.FEATURES) {
-      return new Features(0, 0);
-    }
-    return new Features(answer.getInt(), answer.getLong());
   }
 
   boolean has(int feature) {

@@ -4,10 +4,7 @@ import java.io.IOException;
 import java.nio.BufferUnderflowException;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
-import java.util.ArrayDeque;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Queue;
+import java.util.*;
 import org.apache.spark.network.client.TransportClient;
 
 /** One request to a node for the same partitions of many maps, and the stream of chunks that answers it. */
@@ -28,10 +25,6 @@ final class Gather {
   Gather(Node node, long notBefore) {
     this.node = node;
     this.notBefore = notBefore;
-  }
-
-  boolean takes(Node node, Block block, long notBefore) {
-    return this.node == node && this.notBefore == notBefore && blocks.get(0).startPartition == block.startPartition;
   }
 
   Message encode(Settings settings) {

@@ -3,13 +3,13 @@ package org.apache.spark.shuffle.sluice;
 import static org.apache.spark.shuffle.sluice.Settings.SPARK;
 
 import java.io.InputStream;
+import java.util.Collections;
 import org.apache.spark.Aggregator;
 import org.apache.spark.InterruptibleIterator;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
-import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
 import org.apache.spark.shuffle.ShuffleReader;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.ShuffleBlockFetcherIterator;
@@ -21,24 +21,17 @@ import scala.collection.Iterator;
 
 /** Reads what a plan lists, then combines and sorts the records as the shuffle asks. */
 final class GatheringReader<K, C> implements ShuffleReader<K, C> {
-  private final SluiceShuffleManager manager;
   private final ShuffleDependency<K, Object, C> shuffle;
   private final ReadPlan plan;
-  private final TaskContext context;
-  private final ShuffleReadMetricsReporter metrics;
 
-  GatheringReader(
-      SluiceShuffleManager manager, ShuffleDependency<K, Object, C> shuffle, ReadPlan plan,
-      TaskContext context, ShuffleReadMetricsReporter metrics) {
-    this.manager = manager;
+  GatheringReader(ShuffleDependency<K, Object, C> shuffle, ReadPlan plan) {
     this.shuffle = shuffle;
     this.plan = plan;
-    this.context = context;
-    this.metrics = metrics;
   }
 
   @Override
   public Iterator<Product2<K, C>> read() {
+    TaskContext context = plan.context;
     Iterator<Product2<K, C>> records = cast(new InterruptibleIterator<>(context, SparkCompat.toScala(fetch())));
     if (shuffle.aggregator().isEmpty() && shuffle.keyOrdering().isEmpty()) {
       return records;
@@ -58,38 +51,29 @@ final class GatheringReader<K, C> implements ShuffleReader<K, C> {
 
   private Records fetch() {
     // The two fetchers share the budget if both use the network.
-    long budget = manager.settings.maxBytesInFlight / (plan.stockUsesNetwork ? 2 : 1);
-    ChunkFetcher fetcher = new ChunkFetcher(manager, budget, context, metrics);
-    context.addTaskCompletionListener((TaskCompletionListener) ended -> fetcher.close());
+    long budget = plan.manager.settings.maxBytesInFlight / (plan.stockUsesNetwork ? 2 : 1);
+    ChunkFetcher fetcher = new ChunkFetcher(plan, budget);
+    Records records = new Records(plan, stockFetcher(budget), fetcher, shuffle.serializer().newInstance());
+    plan.context.addTaskCompletionListener((TaskCompletionListener) ended -> records.close());
     fetcher.start(plan.gathered);
-    Records records = new Records(plan.stock.isEmpty() ? null : stockFetcher(budget), fetcher, plan.concatenate,
-        shuffle.serializer().newInstance(), context, metrics);
-    context.addTaskCompletionListener((TaskCompletionListener) ended -> records.close());
     return records;
   }
 
   private Iterator<Tuple2<BlockId, InputStream>> stockFetcher(long budget) {
+    if (plan.stock.isEmpty()) {
+      return SparkCompat.toScala(Collections.emptyIterator());
+    }
     SparkEnv env = SparkEnv.get();
     SparkConf conf = env.conf();
     return new ShuffleBlockFetcherIterator(
-        context,
-        env.blockManager().blockStoreClient(),
-        env.blockManager(),
-        env.mapOutputTracker(),
-        SparkCompat.toScala(plan.stock.iterator()),
-        (id, bytes) -> env.serializerManager().wrapStream(id, bytes),
-        budget,
-        manager.settings.maxRequestsInFlight,
-        (Integer) conf.get(SPARK.REDUCER_MAX_BLOCKS_IN_FLIGHT_PER_ADDRESS()),
-        manager.settings.maxBytesToMemory,
+        plan.context, env.blockManager().blockStoreClient(), env.blockManager(), env.mapOutputTracker(),
+        SparkCompat.toScala(plan.stock.iterator()), (id, bytes) -> env.serializerManager().wrapStream(id, bytes),
+        budget, plan.manager.settings.maxRequestsInFlight,
+        (Integer) conf.get(SPARK.REDUCER_MAX_BLOCKS_IN_FLIGHT_PER_ADDRESS()), plan.manager.settings.maxBytesToMemory,
         (Integer) conf.get(SPARK.SHUFFLE_MAX_ATTEMPTS_ON_NETTY_OOM()),
-        (Boolean) conf.get(SPARK.SHUFFLE_DETECT_CORRUPT()),
-        (Boolean) conf.get(SPARK.SHUFFLE_DETECT_CORRUPT_MEMORY()),
-        (Boolean) conf.get(SPARK.SHUFFLE_CHECKSUM_ENABLED()),
-        conf.get(SPARK.SHUFFLE_CHECKSUM_ALGORITHM()),
-        metrics,
-        plan.batch,
-        new SystemClock()).toCompletionIterator();
+        (Boolean) conf.get(SPARK.SHUFFLE_DETECT_CORRUPT()), (Boolean) conf.get(SPARK.SHUFFLE_DETECT_CORRUPT_MEMORY()),
+        (Boolean) conf.get(SPARK.SHUFFLE_CHECKSUM_ENABLED()), conf.get(SPARK.SHUFFLE_CHECKSUM_ALGORITHM()),
+        plan.metrics, plan.batch, new SystemClock()).toCompletionIterator();
   }
 
   @SuppressWarnings("unchecked")

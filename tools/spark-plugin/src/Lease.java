@@ -34,7 +34,6 @@ final class Lease {
   private volatile boolean held; // the last renewal succeeded
   private Features features; // null until probed, and after a failure
   private long renewMillis = MAX_RENEW_MILLIS;
-  private boolean warned;
   private boolean ended;
 
   Lease(Node node, Settings settings, Connections connections, String credential) {
@@ -65,7 +64,7 @@ final class Lease {
       if (!ended) {
         waitMillis = exchange();
       }
-    } catch (IOException | InterruptedException e) {
+    } catch (IOException e) {
       held = false;
       features = null;
       report(String.valueOf(e.getMessage()));
@@ -81,36 +80,30 @@ final class Lease {
     if (features != null && !features.has(Features.LEASES)) {
       return;
     }
-    try (TransportClient client = connections.borrow(node)) {
-      Call.send(client, new Message(Message.END_APP, settings)).await();
-    } catch (IOException | InterruptedException e) {
+    try {
+      Call.send(connections.shared(node, false), new Message(Message.END_APP, settings)).await();
+    } catch (IOException e) {
       LOG.warn("Sluice node {} keeps the application's data until the lease ends: {}", node, e.getMessage());
     }
   }
 
   /** Returns the time until the next renewal. */
-  private long exchange() throws IOException, InterruptedException {
+  private long exchange() throws IOException {
     if (!held && credential != null) {
       sendSecret();
     }
-    TransportClient client = connections.borrow(node);
-    try {
-      if (!held) {
-        features = Features.probe(client);
-      }
-      if (features.has(Features.LEASES)) {
-        Call.send(client, new Message(Message.LEASE, settings)).await();
-        held = true;
-        while (!releasedShuffles.isEmpty()) {
-          Call.send(client, new Message(Message.REMOVE_SHUFFLE, settings).int32(releasedShuffles.peek())).await();
-          releasedShuffles.remove();
-        }
-      }
-    } catch (IOException | InterruptedException e) {
-      client.close();
-      throw e;
+    TransportClient client = connections.shared(node, false);
+    if (!held) {
+      features = Features.probe(client);
     }
-    connections.giveBack(node, client);
+    if (features.has(Features.LEASES)) {
+      Call.send(client, new Message(Message.LEASE, settings)).await();
+      held = true;
+      while (!releasedShuffles.isEmpty()) {
+        Call.send(client, new Message(Message.REMOVE_SHUFFLE, settings).int32(releasedShuffles.peek())).await();
+        releasedShuffles.remove();
+      }
+    }
     report(settings.remote && !features.has(Features.UPLOADS) ? "it was not started with --spark-uploads" : null);
     if (held) {
       renewMillis = Math.min(features.leaseMillis / 4, MAX_RENEW_MILLIS);
@@ -120,7 +113,7 @@ final class Lease {
     return settings.remote ? RETRY_MILLIS : NOT_OFFERED_MILLIS;
   }
 
-  private void sendSecret() throws IOException, InterruptedException {
+  private void sendSecret() throws IOException {
     String secret = SparkEnv.get().securityManager().getSecretKey();
     try (TransportClient client = connections.asCluster(node, credential)) {
       Call.send(client, new Message(Message.SET_SECRET, settings).string(secret)).await();
@@ -132,10 +125,9 @@ final class Lease {
 
   /** Logs once for each outage. */
   private void report(String newProblem) {
-    if (newProblem != null && !warned) {
+    if (newProblem != null && (problem == null || !wasTried())) {
       LOG.warn("No lease on the shuffle service at {}: {}", node, newProblem);
     }
-    warned = newProblem != null;
     problem = newProblem;
   }
 }

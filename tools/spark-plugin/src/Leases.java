@@ -5,12 +5,9 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Paths;
 import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
-import java.util.concurrent.ScheduledExecutorService;
-import java.util.concurrent.TimeUnit;
+import java.util.concurrent.*;
 import java.util.stream.Collectors;
+import org.apache.spark.util.ThreadUtils;
 
 /**
  * Keeps the driver's lease on every node that it has ever known. Each renewal runs on a thread of
@@ -20,6 +17,7 @@ final class Leases {
   private static final long TICK_MILLIS = 50;
   private static final long MIN_START_MILLIS = 15_000;
   private static final long END_SECONDS = 10;
+  private static final ThreadFactory THREADS = ThreadUtils.namedThreadFactory("sluice-lease"); // daemons
 
   private final Settings settings;
   private final Nodes nodes;
@@ -27,8 +25,8 @@ final class Leases {
   private final String credential; // or null
   private final Map<Node, Lease> leases = new ConcurrentHashMap<>();
   // Two threads, so that a slow name server does not hold up the renewals.
-  private final ScheduledExecutorService timer = Executors.newScheduledThreadPool(2, Leases::daemon);
-  private final ExecutorService workers = Executors.newCachedThreadPool(Leases::daemon);
+  private final ScheduledExecutorService timer = Executors.newScheduledThreadPool(2, THREADS);
+  private final ExecutorService workers = Executors.newCachedThreadPool(THREADS);
 
   Leases(Settings settings, Nodes nodes, Connections connections) {
     this.settings = settings;
@@ -119,11 +117,5 @@ final class Leases {
       throw Settings.refusal(Settings.CLUSTER_SECRET_FILE, path, "it is empty", remedy);
     }
     return text;
-  }
-
-  private static Thread daemon(Runnable work) {
-    Thread thread = new Thread(work, "sluice-lease");
-    thread.setDaemon(true);
-    return thread;
   }
 }

@@ -1,11 +1,11 @@
 package org.apache.spark.shuffle.sluice;
 
 import java.io.IOException;
-import java.util.ArrayList;
-import java.util.BitSet;
-import java.util.Collections;
-import java.util.List;
+import java.util.*;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
+import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
+import org.apache.spark.shuffle.sort.SortShuffleManager;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.BlockManager;
 import org.apache.spark.storage.BlockManagerId;
@@ -22,30 +22,35 @@ final class ReadPlan {
 
   final List<Block> gathered = new ArrayList<>();
   final List<Tuple2<BlockManagerId, Seq<Tuple3<BlockId, Object, Object>>>> stock = new ArrayList<>();
+  final SluiceShuffleManager manager;
+  final TaskContext context;
+  final ShuffleReadMetricsReporter metrics;
   final boolean concatenate; // whether blocks can be read back to back as one stream
   final boolean batch; // whether Spark would fetch a map's partitions as one block
   boolean stockUsesNetwork;
 
-  private final SluiceShuffleManager manager;
   private final int shuffleId;
   private final int startPartition;
   private final int endPartition;
   private final BitSet plannedMaps = new BitSet();
 
-  ReadPlan(SluiceShuffleManager manager, int shuffleId, int start, int end, boolean concatenate, boolean batch) {
+  ReadPlan(SluiceShuffleManager manager, TaskContext context, ShuffleReadMetricsReporter metrics,
+      int shuffleId, int start, int end, boolean concatenate) {
     this.manager = manager;
+    this.context = context;
+    this.metrics = metrics;
     this.shuffleId = shuffleId;
     this.startPartition = start;
     this.endPartition = end;
     this.concatenate = concatenate;
-    this.batch = batch;
+    this.batch = concatenate && SortShuffleManager.canUseBatchFetch(start, end, context);
   }
 
   /** Adds the blocks of these maps that are not empty. A block is a tuple of id, estimated size and map index. */
   void addMaps(int startMap, int endMap) {
     BlockManager local = SparkEnv.get().blockManager();
-    Iterator<Tuple2<BlockManagerId, Seq<Tuple3<BlockId, Object, Object>>>> locations =
-        SparkEnv.get().mapOutputTracker().getMapSizesByExecutorId(shuffleId, startMap, endMap, startPartition, endPartition);
+    Iterator<Tuple2<BlockManagerId, Seq<Tuple3<BlockId, Object, Object>>>> locations = SparkEnv.get()
+        .mapOutputTracker().getMapSizesByExecutorId(shuffleId, startMap, endMap, startPartition, endPartition);
     while (locations.hasNext()) {
       Tuple2<BlockManagerId, Seq<Tuple3<BlockId, Object, Object>>> entry = locations.next();
       BlockManagerId location = entry._1();
@@ -105,11 +110,9 @@ final class ReadPlan {
     if (service.gathers == null && !service.failedRecently()) {
       long began = System.nanoTime();
       try {
-        service.gathers = Features.probe(manager.connections.shared(service)).has(Features.GATHER);
+        service.gathers = Features.probe(manager.connections.shared(service, true)).has(Features.GATHER);
       } catch (IOException e) {
         service.failed(began);
-      } catch (InterruptedException e) {
-        throw SparkCompat.rethrow(e);
       }
     }
     return Boolean.TRUE.equals(service.gathers);

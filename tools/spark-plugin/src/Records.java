@@ -25,15 +25,14 @@ final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
   private int nextBlock;
   private long nextOffset;
 
-  Records(
-      Iterator<Tuple2<BlockId, InputStream>> stock, ChunkFetcher fetcher, boolean concatenate,
-      SerializerInstance serializer, TaskContext context, ShuffleReadMetricsReporter metrics) {
+  Records(ReadPlan plan, Iterator<Tuple2<BlockId, InputStream>> stock, ChunkFetcher fetcher,
+      SerializerInstance serializer) {
+    this.concatenate = plan.concatenate;
+    this.context = plan.context;
+    this.metrics = plan.metrics;
     this.stock = stock;
     this.fetcher = fetcher;
-    this.concatenate = concatenate;
     this.serializer = serializer;
-    this.context = context;
-    this.metrics = metrics;
   }
 
   @Override
@@ -64,15 +63,16 @@ final class Records implements java.util.Iterator<Tuple2<Object, Object>> {
     return current.next();
   }
 
-  /** Frees the decompressor of a stream that the task did not read to its end. */
+  /** Frees what the task did not read. */
   void close() {
     if (stream != null) {
       stream.close();
     }
+    fetcher.close();
   }
 
   private InputStream nextStream() {
-    if (stock != null && stock.hasNext()) {
+    if (stock.hasNext()) {
       fetcher.advance();
       return stock.next()._2();
     }

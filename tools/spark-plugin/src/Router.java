@@ -1,16 +1,7 @@
 package org.apache.spark.shuffle.sluice;
 
 import java.io.IOException;
-import java.util.ArrayDeque;
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.Collections;
-import java.util.HashMap;
-import java.util.HashSet;
-import java.util.List;
-import java.util.Map;
-import java.util.Queue;
-import java.util.Set;
+import java.util.*;
 import java.util.concurrent.TimeUnit;
 
 /** Decides which node to ask for each block of a task, when to ask again, and when to give up. */
@@ -49,7 +40,6 @@ final class Router {
     long later = now + TimeUnit.MILLISECONDS.toNanos(settings.retryWaitMillis);
     Map<List<Object>, Gather> filling = new HashMap<>();
     List<Gather> requests = new ArrayList<>();
-    Gather request = null;
     for (Block block : blocks) {
       History history = histories.isEmpty() ? null : histories.get(block);
       Node node = choose(block, history);
@@ -59,12 +49,11 @@ final class Router {
         node = choose(block, history);
         notBefore = later;
       }
-      if (request == null || !request.takes(node, block, notBefore)) {
-        request = filling.get(Arrays.<Object>asList(node, block.startPartition, notBefore));
-      }
+      List<Object> key = Arrays.asList(node, block.startPartition, notBefore);
+      Gather request = filling.get(key);
       if (request == null || request.blocks.size() == MAX_BLOCKS_IN_REQUEST) {
         request = new Gather(node, notBefore);
-        filling.put(Arrays.<Object>asList(node, block.startPartition, notBefore), request);
+        filling.put(key, request);
         requests.add(request);
       }
       request.blocks.add(block);

@@ -58,15 +58,14 @@ public final class SluiceShuffleManager extends SortShuffleManager {
     if (!settings.remote && (!settings.serviceEnabled || !concatenate || merged)) {
       return super.getReader(handle, startMap, endMap, startPartition, endPartition, context, metrics);
     }
-    boolean batch = concatenate && canUseBatchFetch(startPartition, endPartition, context);
-    ReadPlan plan = new ReadPlan(this, handle.shuffleId(), startPartition, endPartition, concatenate, batch);
+    ReadPlan plan = new ReadPlan(this, context, metrics, handle.shuffleId(), startPartition, endPartition, concatenate);
     plan.addMaps(startMap, endMap);
     if (plan.gathered.isEmpty()) {
       SparkEnv env = SparkEnv.get();
       return new BlockStoreShuffleReader<>(shuffle, SparkCompat.toScala(plan.stock.iterator()), context, metrics,
-          env.serializerManager(), env.blockManager(), env.mapOutputTracker(), batch);
+          env.serializerManager(), env.blockManager(), env.mapOutputTracker(), plan.batch);
     }
-    return new GatheringReader<>(this, shuffle.dependency(), plan, context, metrics);
+    return new GatheringReader<>(shuffle.dependency(), plan);
   }
 
   @Override
