@@ -5,6 +5,7 @@ package spark
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,6 +29,8 @@ func TestPluginReaderAndSettings(t *testing.T) {
 		d.run(t, "BesideSparksService", testBesideSparksService)
 		d.run(t, "DamageNamesItsMap", testDamageNamesItsMap)
 		d.run(t, "OneNodeIsNotTwoCopies", testOneNodeIsNotTwoCopies)
+		d.run(t, "MemoryIsBounded", testMemoryIsBounded)
+		d.run(t, "ClusterCredential", testClusterCredential)
 	})
 }
 
@@ -150,4 +153,44 @@ func testOneNodeIsNotTwoCopies(t *testing.T, d *driver) {
 	if text := d.fails(t, "write"); !strings.Contains(text, "stored 1 of 2 copies") || !strings.Contains(text, "another address") {
 		t.Errorf("the job failed with %s", text)
 	}
+}
+
+func testMemoryIsBounded(t *testing.T, d *driver) {
+	ns := startNodes(t, nodeHosts[:1], "--spark-uploads")
+	a := d.startRemote(t, ns.addrs(), "spark.master=local[1]", kryo, "spark.reducer.maxSizeInFlight=1m")
+	var rows, grown int
+	_, err := fmt.Sscan(a.smooth("backlog").Result, &rows, &grown)
+	testenv.Must(t, err)
+	// A block of 4 MiB exceeds the budget, so a task holds one at a time. The pool grows by 4 MiB.
+	if rows != 16*512 || grown > 24<<20 {
+		t.Errorf("read %d rows, and the buffers grew by %d bytes", rows, grown)
+	}
+}
+
+// A wrong credential stops the application at its start. The right one also works inside TLS.
+func testClusterCredential(t *testing.T, d *driver) {
+	credential, wrong := secretFile(t), filepath.Join(t.TempDir(), "wrong")
+	testenv.Must(t, os.WriteFile(wrong, []byte("another credential"), 0o600))
+	flags := []string{"--spark-uploads", "--spark-cluster-secret-file", credential}
+	settings := []string{inOneJVM, kryo, "spark.authenticate=true"}
+	if !d.install.IsSpark3() {
+		id := sparktest.NewIdentity(t)
+		store := id.CertFile + ".p12"
+		if out, err := exec.Command("keytool", "-importcert", "-noprompt", "-file", id.CertFile, "-keystore", store, "-storepass", "password").CombinedOutput(); err != nil {
+			t.Fatalf("keytool: %v\n%s", err, out)
+		}
+		flags = append(flags, "--tls-cert", id.CertFile, "--tls-key", id.KeyFile)
+		settings = append(settings, "spark.ssl.rpc.enabled=true", "spark.ssl.rpc.keyStore="+store, "spark.ssl.rpc.keyStorePassword=password",
+			"spark.ssl.rpc.trustStore="+store, "spark.ssl.rpc.trustStorePassword=password")
+	}
+	addr := startNodes(t, []string{"127.0.0.1"}, flags...).addrs()
+
+	text := d.fails(t, slices.Concat([]string{"start", "spark.sluice.nodes=" + addr, "spark.shuffle.io.maxRetries=0", clusterSecretSetting + wrong},
+		d.settings, sparktest.PluginSettings(), settings)...)
+	if !strings.Contains(text, "spark.sluice.clusterSecretFile must match") {
+		t.Errorf("with a wrong credential: %s", text)
+	}
+	a := d.startRemote(t, addr, append(settings, clusterSecretSetting+credential)...)
+	a.smooth("write")
+	a.read()
 }

@@ -61,6 +61,7 @@ public class Driver {
       case "await" -> kept.await();
       case "read" -> outcome.result = kept.digest();
       case "attempts" -> outcome.result = kept.attempts();
+      case "backlog" -> outcome.result = Backlog.read(context);
       case "release" -> kept.shuffled.rdd().cleanShuffleDependencies(true);
       case "kill" -> cluster.destroyExecutors();
       case "executors" -> until("there are so many executors", () -> executors() == Integer.parseInt(args.get(0)));
