@@ -45,7 +45,7 @@ func testCluster(t *testing.T, d *driver) {
 
 	a.step("release")
 	testenv.Until(t, "the released shuffle is deleted", func() bool { return len(survivors.files(a.id, shuffle, "*")) == 0 })
-	a.smooth("write")
+	a.step("write") // a task of the failed read may still be ending
 	if len(survivors.files(a.id, "*", "*")) == 0 {
 		t.Error("the application has no files to delete")
 	}
