@@ -38,12 +38,12 @@ func jobRow() (r row) {
 
 func pluginRow() (r row) {
 	r.Row, r.Title = "plugin-hot", "A Spark job with the plug-in"
-	r.Text = "The same job: 4 million rows in 500 × 500 blocks, and 6 million in 36 × 36. In the node-local mode, as with Spark's\n" +
+	r.Text = "The same job: 4 million rows in 500 × 500 blocks, and 6 million in 32 × 32. In the node-local mode, as with Spark's\n" +
 		"service, half of the blocks are the executor's own. In remote mode all are uploaded to one node, with one copy, and\n" +
 		"fetched from it. The time of reduce tasks is their sum. 1.3× as fast is 0.769× the time."
 	r.peers, r.job, r.maxRounds = []string{localPlugin, remotePlugin, "spark-nio"}, true, 3
 	r.enter = (*lab).submit
-	r.cases = []workload{smallBlocksJob, {name: "36x36", shape: dataset.Shape{Maps: 36, Partitions: 36}, rows: 6_000_000}}
+	r.cases = []workload{smallBlocksJob, {name: "32x32", shape: dataset.Shape{Maps: 32, Partitions: 32}, rows: 6_000_000}}
 	r.Columns = pluginColumns
 	small, large, spark := r.cases[:1], r.cases[1:], r.peers[2:]
 	r.Goals = slices.Concat(
