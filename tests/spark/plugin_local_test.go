@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/sluice-shuffle/sluice/internal/testutil/faultproxy"
@@ -30,6 +31,8 @@ func TestPluginReaderAndSettings(t *testing.T) {
 		d.run(t, "DamageNamesItsMap", testDamageNamesItsMap)
 		d.run(t, "OneNodeIsNotTwoCopies", testOneNodeIsNotTwoCopies)
 		d.run(t, "MemoryIsBounded", testMemoryIsBounded)
+		d.run(t, "StreamsOpenAsTheyAreRead", testStreamsOpenAsTheyAreRead)
+		d.run(t, "SilentNode", testSilentNode)
 		d.run(t, "ClusterCredential", testClusterCredential)
 	})
 }
@@ -165,6 +168,34 @@ func testMemoryIsBounded(t *testing.T, d *driver) {
 	if rows != 16*512 || grown > 24<<20 {
 		t.Errorf("read %d rows, and the buffers grew by %d bytes", rows, grown)
 	}
+}
+
+// The node's memory for streams is too small for all maps of the task at once, as it is when
+// hundreds of tasks read thousands of maps.
+func testStreamsOpenAsTheyAreRead(t *testing.T, d *driver) {
+	ns := startNodes(t, nodeHosts[:1], "--spark-uploads", "--spark-max-stream-bytes", "64KiB")
+	a := d.startRemote(t, ns.addrs(), "spark.master=local[2]", kryo, "spark.reducer.maxSizeInFlight=1m", "spark.shuffle.io.maxRetries=0",
+		"spark.stage.maxConsecutiveAttempts=1")
+	if rows := a.smooth("manyMaps", "850").Result; rows != "850" {
+		t.Errorf("read %s rows of 850", rows)
+	}
+}
+
+// A node that stops answering, with its connections open, costs a timeout and no map.
+func testSilentNode(t *testing.T, d *driver) {
+	ns := startNodes(t, nodeHosts[:3], "--spark-uploads")
+	a := d.startRemote(t, ns.addrs(), inOneJVM, kryo, "spark.sluice.copies=2", "spark.shuffle.io.connectionTimeout=3s")
+	a.smooth("write")
+	ns[0].Signal(syscall.SIGSTOP)
+	defer ns[0].Signal(syscall.SIGCONT)
+	a.read()
+
+	ns[0].Signal(syscall.SIGCONT)
+	a.step("stop")
+	a = d.startRemote(t, ns.addrs(), inOneJVM, kryo, "spark.sluice.copies=2", "spark.shuffle.io.connectionTimeout=3s")
+	ns[0].Signal(syscall.SIGSTOP)
+	a.smooth("write")
+	a.read()
 }
 
 // A wrong credential stops the application at its start. The right one also works inside TLS.

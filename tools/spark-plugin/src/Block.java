@@ -17,6 +17,9 @@ final class Block {
   /** How many blocks Spark's own reader would count for this. */
   int sparkBlocks = 1;
 
+  /** The size that the driver reported, which may be far off. */
+  long estimate;
+
   /** The exact size, from the node's latest answer. */
   long length;
 

@@ -5,6 +5,7 @@ import java.util.*;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
 import org.apache.spark.TaskContext;
 import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
 import org.slf4j.Logger;
@@ -89,7 +90,7 @@ final class ChunkFetcher {
       event.run();
     }
     requestChunks();
-    while (unanswered.size() + streams.size() < Math.min(MAX_OPEN_GATHERS, settings.maxRequestsInFlight)) {
+    while (mayOpenGather()) {
       Gather gather = router.poll();
       if (gather == null) {
         break;
@@ -111,6 +112,14 @@ final class ChunkFetcher {
     held.forEach(Chunk::release);
     streams.forEach(Gather::abandon);
     unanswered.forEach((call, gather) -> call.answer.thenAccept(gather::discard));
+  }
+
+  /** A node has limited memory for the open streams of all tasks, so none is opened long before it can be read. */
+  private boolean mayOpenGather() {
+    long bytes = heldBytes
+        + Stream.concat(unanswered.values().stream(), streams.stream()).mapToLong(gather -> gather.bytesLeft).sum();
+    return bytes <= budget
+        && unanswered.size() + streams.size() < Math.min(MAX_OPEN_GATHERS, settings.maxRequestsInFlight);
   }
 
   private void send(Gather gather) {
@@ -163,6 +172,7 @@ final class ChunkFetcher {
         retry(gather.abandon(), gather.node, new IOException("the connection to " + gather.node + " closed"));
       } else {
         Chunk chunk = gather.chunks.remove();
+        gather.bytesLeft -= chunk.size;
         if (!gather.chunks.isEmpty()) {
           streams.add(gather);
         }

@@ -18,6 +18,9 @@ final class Gather {
   final List<Block> missing = new ArrayList<>();
   String whyMissing;
 
+  /** The bytes that are yet to be requested: an estimate until the answer comes. */
+  long bytesLeft;
+
   TransportClient client;
   long sentAt;
   long streamId;
@@ -75,6 +78,7 @@ final class Gather {
         start = end;
       }
       require(placed + missing.size() == blocks.size(), "leaves out a map");
+      bytesLeft = chunks.stream().mapToLong(chunk -> chunk.size).sum();
       int size = answer.getInt();
       require(0 <= size && size <= answer.remaining(), "is cut short");
       byte[] error = new byte[size];

@@ -9,6 +9,7 @@ import org.apache.spark.shuffle.sort.SortShuffleManager;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.BlockManager;
 import org.apache.spark.storage.BlockManagerId;
+import org.apache.spark.storage.FallbackStorage$;
 import org.apache.spark.storage.ShuffleBlockId;
 import scala.Tuple2;
 import scala.Tuple3;
@@ -58,6 +59,10 @@ final class ReadPlan {
         gather(location, Locations.holders(location, manager.nodes), entry._2());
         continue;
       }
+      if (location.equals(FallbackStorage$.MODULE$.FALLBACK_BLOCK_MANAGER_ID())) {
+        stock.add(entry); // Its host is made up, and must not be probed.
+        continue;
+      }
       boolean onDisk = location.executorId().equals(local.blockManagerId().executorId())
           || local.hostLocalDirManager().isDefined() && location.host().equals(local.blockManagerId().host());
       Node service = manager.nodes.at(location.host(), location.port());
@@ -88,6 +93,7 @@ final class ReadPlan {
         last = new Block(location, holders, shuffleId, id.mapId(), mapIndex, startPartition, endPartition);
         gathered.add(last);
       }
+      gathered.get(gathered.size() - 1).estimate += (Long) block._2();
     }
   }
 

@@ -19,6 +19,7 @@ final class Router {
 
   private final Settings settings;
   private final Nodes nodes;
+  private final long requestBytes; // a request takes no further block once it has so many
   private final Map<Block, History> histories = new HashMap<>();
   private final Queue<Gather> ready = new ArrayDeque<>();
   private final Queue<Gather> delayed = new ArrayDeque<>(); // in order of time, as all wait equally long
@@ -26,6 +27,7 @@ final class Router {
   Router(Settings settings, Nodes nodes) {
     this.settings = settings;
     this.nodes = nodes;
+    this.requestBytes = settings.maxBytesInFlight / 5; // as in Spark, so that five nodes can send at once
   }
 
   /** Returns a request that may be sent now, or null. */
@@ -51,12 +53,13 @@ final class Router {
       }
       List<Object> key = Arrays.asList(node, block.startPartition, notBefore);
       Gather request = filling.get(key);
-      if (request == null || request.blocks.size() == MAX_BLOCKS_IN_REQUEST) {
+      if (request == null || request.blocks.size() == MAX_BLOCKS_IN_REQUEST || request.bytesLeft >= requestBytes) {
         request = new Gather(node, notBefore);
         filling.put(key, request);
         requests.add(request);
       }
       request.blocks.add(block);
+      request.bytesLeft += block.estimate;
     }
     Collections.shuffle(requests); // or all tasks would start on the same node
     requests.forEach(each -> (each.notBefore == now ? ready : delayed).add(each));

@@ -62,6 +62,7 @@ public class Driver {
       case "read" -> outcome.result = kept.digest();
       case "attempts" -> outcome.result = kept.attempts();
       case "backlog" -> outcome.result = Backlog.read(context);
+      case "manyMaps" -> outcome.result = ManyMaps.read(context, Integer.parseInt(args.get(0)));
       case "release" -> kept.shuffled.rdd().cleanShuffleDependencies(true);
       case "kill" -> cluster.destroyExecutors();
       case "executors" -> until("there are so many executors", () -> executors() == Integer.parseInt(args.get(0)));
