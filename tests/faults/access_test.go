@@ -64,6 +64,12 @@ func (c *cluster) everyRequest(from *sluice.Node, check func(name string, err er
 	check("locate", tr.Call(ctx, wire.KindTrackerLocate, &wire.TrackerLocate{Shuffle: job, Partitions: sluice.Partition(0)}, nil))
 	check("remove outputs", tr.Call(ctx, wire.KindTrackerRemoveOutputs, &wire.TrackerRemoveOutputs{Shuffle: job}, nil))
 	check("lease", tr.Call(ctx, wire.KindTrackerLease, &wire.TrackerLease{App: job.App}, nil))
+	check("follow", tr.Call(ctx, wire.KindTrackerFollow, &wire.TrackerFollow{Shuffle: job, Partitions: sluice.Partition(0)}, nil))
+	check("place", tr.Call(ctx, wire.KindTrackerPlace, &wire.TrackerPlace{App: job.App, Count: 1}, nil))
+	copies := &wire.TrackerAddCopies{Output: job.Output(0, 9), Content: 9, Locations: []shuffle.Location{at}, Sizes: []shuffle.Size{1}}
+	check("add copies", tr.Call(ctx, wire.KindTrackerAddCopies, copies, nil))
+	check("repairs", tr.Call(ctx, wire.KindTrackerRepairs, &wire.TrackerRepairs{App: job.App, Addr: at.Addr, Limit: 1}, nil))
+	check("purge", tr.Call(ctx, wire.KindTrackerPurge, &wire.TrackerPurge{Shuffle: shuffle.ID{App: job.App, Shuffle: 2}}, nil))
 	check("retire", second(tr.Retire(ctx, job.App, "elsewhere:1")))
 	check("remove an output", second(tr.RemoveOutput(ctx, id, at, 0)))
 	check("remove an executor", second(tr.RemoveExecutor(ctx, job.App, at.Executor)))
@@ -291,6 +297,7 @@ func TestEncryptionHidesTheBytesAndCopiesThem(t *testing.T) {
 	for _, encrypted := range []bool{false, true} {
 		proxy, _, down := record(t, "")
 		server, reader := sluice.Options{Advertise: proxy.Addr(), Key: newKey(t, "right")}, sluice.Options{Tracker: proxy.Addr(), Key: newKey(t, "right")}
+		server.Dirs = []string{t.TempDir()} // outputs in memory are always copied
 		if encrypted {
 			server.ServerTLS, reader.ClientTLS = &tls.Config{Certificates: []tls.Certificate{host.Certificate}}, &tls.Config{RootCAs: host.Pool}
 		}

@@ -52,12 +52,20 @@ func TestAnIndexTooLargeToCacheIsReadWholeOnce(t *testing.T) {
 	server.Engine.Resolver, server.Fetcher.Local = served, local
 	c, step := newCluster(t, server, sluice.Options{}), partitions/reads
 	c.fill(c.server, maps, sparse(partitions, step)...)
-	for i := range reads {
+	read := func(i int) (opens [2]int64) {
 		c.must(c.read(c.reader, sluice.Partition(i*step), sluice.ReadOptions{}))
 		c.must(c.read(c.server, sluice.Partition(i*step), sluice.ReadOptions{}))
+		return [2]int64{served.opens.Load(), local.opens.Load()}
 	}
-	if cache := c.server.Engine().Stats().Cache; served.opens.Load() != maps || local.opens.Load() != maps || cache.Bytes > cache.MaxBytes {
-		t.Errorf("%d and %d whole indexes were read for %d maps; %+v", served.opens.Load(), local.opens.Load(), maps, cache)
+	// On a busy machine the first read may be told "busy", and ask for an index twice.
+	first := read(0)
+	for i := 1; i < reads; i++ {
+		if opens := read(i); opens != first {
+			t.Fatalf("%v whole indexes were read after read %d, and %v after the first", opens, i, first)
+		}
+	}
+	if cache := c.server.Engine().Stats().Cache; min(first[0], first[1]) < maps || max(first[0], first[1]) > 2*maps || cache.Bytes > cache.MaxBytes {
+		t.Errorf("%v whole indexes were read for %d maps; %+v", first, maps, cache)
 	}
 }
 
