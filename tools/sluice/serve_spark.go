@@ -11,23 +11,21 @@ import (
 	sparkstore "github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/engine"
 	"github.com/sluice-shuffle/sluice/engine/spark"
-	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
 	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
 )
 
 // A sparkService is the part of "serve" that speaks Spark's protocol.
 type sparkService struct {
-	options               spark.Options
-	store                 sparkstore.Options
-	apps                  spark.AppsOptions
-	uploads               bool
-	secret, clusterSecret *access.Secret
+	options spark.Options
+	store   sparkstore.Options
+	apps    spark.AppsOptions
+	uploads bool
+	sparkSecrets
 }
 
 func newSparkService(cmd *cobra.Command) *sparkService {
-	s, flags := new(sparkService), cmd.Flags()
+	s, flags := &sparkService{sparkSecrets: newSparkSecrets(cmd)}, cmd.Flags()
 	flags.StringArrayVar(&s.store.Roots, "spark-dir", nil, "`root` under which Spark's executors keep their files; repeat for each disk")
-	s.secret = access.NewSecret(cmd, "spark-secret", "the value of spark.authenticate.secret")
 	flags.DurationVar(&s.store.Retention, "spark-retention", 0, "delete a Spark app that is unused for this long, even a running one (default: never)")
 	flags.DurationVar(&s.store.Expiry, "spark-expiry", 0, "forget an executor whose directories stay gone for this long (default 5m)")
 	flags.IntVar(&s.store.MaxExecutors, "spark-max-executors", 0, "most registered executors (default 100000)")
@@ -35,34 +33,10 @@ func newSparkService(cmd *cobra.Command) *sparkService {
 	cli.SizeVar(flags, &s.options.MaxStreamBytes, "spark-max-stream-bytes", 0, "memory for streams that are open and unread (default 64MiB)")
 	flags.DurationVar(&s.options.DiskTimeout, "spark-disk-timeout", 0, "close a connection that a disk keeps waiting for this long (default 1m)")
 	flags.BoolVar(&s.uploads, "spark-uploads", false, "let Sluice's plug-in for Spark store map outputs in --dir")
-	s.clusterSecret = access.NewSecret(cmd, "spark-cluster-secret", "the credential under which the plug-in hands over each app's own secret")
 	flags.DurationVar(&s.apps.Lease, "spark-lease", 0, "delete an app of the plug-in's whose driver is silent for this long (default 10m)")
 	return s
 }
 
-// configure reads the secrets.
-func (s *sparkService) configure() error {
-	secret, err := s.secret.Text()
-	if err != nil {
-		return err
-	}
-	cluster, err := s.clusterSecret.Text()
-	if err != nil {
-		return err
-	}
-	s.options.Secret, s.apps.ClusterSecret = []byte(secret), []byte(cluster)
-	switch {
-	case s.apps.Lease != 0 && !s.keepsLeases():
-		return cli.Usagef("--spark-lease needs --spark-uploads or --spark-cluster-secret-file")
-	case cluster != "" && !s.hasFiles():
-		return cli.Usagef("--spark-cluster-secret-file needs --spark-dir or --spark-uploads")
-	case cluster != "" && secret != "" && sameSecret(cluster, secret):
-		return cli.Usagef("--spark-secret-file and --spark-cluster-secret-file hold the same secret; give each its own")
-	}
-	return nil
-}
-
-func (s *sparkService) hasSecret() bool   { return len(s.options.Secret)+len(s.apps.ClusterSecret) > 0 }
 func (s *sparkService) hasFiles() bool    { return len(s.store.Roots) > 0 || s.uploads }
 func (s *sparkService) keepsLeases() bool { return s.uploads || len(s.apps.ClusterSecret) > 0 }
 

@@ -5,9 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,8 +23,6 @@ const (
 	defaultServiceAddr = "127.0.0.1:7337"
 	defaultTrackerAddr = "127.0.0.1:7338"
 )
-
-const maxHTTPConnections = 256
 
 // A server is what "serve" and "tracker" share: an engine's flags, and its life
 // from the listener to the shutdown.
@@ -173,36 +168,6 @@ func (s *server) shutDown(ctx context.Context, e *engine.Engine) error {
 	}
 	s.log.Warn("cut the transfers that outlasted --grace", "grace", s.grace)
 	return nil
-}
-
-// serveStatus serves HTTP on --http until stop is called.
-func (s *server) serveStatus() (addr net.Addr, stop func(), err error) {
-	ln, err := listen("--http", s.http, func(net.Addr) error { return nil })
-	if err != nil {
-		return nil, nil, err
-	}
-	site := status.Handler(s.status)
-	web := &http.Server{
-		Handler: site, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
-		ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
-		WriteTimeout: time.Minute, // pprof adds the length of a profile
-	}
-	// Browsers and scrapers must not use up the descriptors that transfers need.
-	var open atomic.Int64
-	web.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state == http.StateClosed || state == http.StateHijacked {
-			open.Add(-1)
-		} else if state == http.StateNew && open.Add(1) > maxHTTPConnections {
-			_ = conn.Close()
-		}
-	}
-	var serving sync.WaitGroup
-	serving.Go(func() {
-		if err := web.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
-			s.log.Error("the status page has stopped", "error", err)
-		}
-	})
-	return ln.Addr(), func() { _ = web.Close(); serving.Wait(); site.Close() }, nil
 }
 
 func (s *server) notify(state string) {

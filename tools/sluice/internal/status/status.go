@@ -12,14 +12,12 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/sluice-shuffle/sluice/blockstore"
 	"github.com/sluice-shuffle/sluice/blockstore/spark"
 	"github.com/sluice-shuffle/sluice/engine"
 	sparkengine "github.com/sluice-shuffle/sluice/engine/spark"
-	"github.com/sluice-shuffle/sluice/metrics"
 	"github.com/sluice-shuffle/sluice/tracker"
 )
 
@@ -33,6 +31,8 @@ type Options struct {
 	// Ready returns a reason not to be ready, beyond those that the parts show. It
 	// must not block.
 	Ready func() error
+	// Collectors add to the metrics of the parts.
+	Collectors []prometheus.Collector
 	// Pprof serves profiles under /debug/pprof/.
 	Pprof   bool
 	Version string
@@ -96,29 +96,6 @@ func (s *Site) Close() {
 	if s.shuffles != nil {
 		_ = s.shuffles.client.Close() // it has no connection to fail on
 	}
-}
-
-func (o Options) gatherer() prometheus.Gatherer {
-	build := prometheus.NewGauge(prometheus.GaugeOpts{
-		Name: "sluice_build_info", Help: "Always 1; the label is the version.", ConstLabels: prometheus.Labels{"version": o.Version},
-	})
-	build.Set(1)
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		metrics.NewEngineCollector(o.Engine, metrics.Options{}))
-	if o.Store != nil {
-		registry.MustRegister(metrics.NewStoreCollector(o.Store, metrics.Options{}))
-	}
-	if o.Spark != nil {
-		registry.MustRegister(metrics.NewSparkStoreCollector(o.Spark, metrics.Options{}))
-	}
-	if o.SparkApps != nil {
-		registry.MustRegister(metrics.NewSparkAppsCollector(o.SparkApps, metrics.Options{}))
-	}
-	if o.Registry != nil {
-		registry.MustRegister(metrics.NewTrackerCollector(o.Registry, metrics.Options{}))
-	}
-	return registry
 }
 
 func writeJSON(w http.ResponseWriter, value any) {

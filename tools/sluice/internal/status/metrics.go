@@ -1,0 +1,32 @@
+package status
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/sluice-shuffle/sluice/metrics"
+)
+
+func (o Options) gatherer() prometheus.Gatherer {
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "sluice_build_info", Help: "Always 1; the label is the version.", ConstLabels: prometheus.Labels{"version": o.Version},
+	})
+	build.Set(1)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		metrics.NewEngineCollector(o.Engine, metrics.Options{}))
+	if o.Store != nil {
+		registry.MustRegister(metrics.NewStoreCollector(o.Store, metrics.Options{}))
+	}
+	if o.Spark != nil {
+		registry.MustRegister(metrics.NewSparkStoreCollector(o.Spark, metrics.Options{}))
+	}
+	if o.SparkApps != nil {
+		registry.MustRegister(metrics.NewSparkAppsCollector(o.SparkApps, metrics.Options{}))
+	}
+	if o.Registry != nil {
+		registry.MustRegister(metrics.NewTrackerCollector(o.Registry, metrics.Options{}))
+	}
+	registry.MustRegister(o.Collectors...)
+	return registry
+}

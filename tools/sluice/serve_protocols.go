@@ -1,0 +1,70 @@
+package main
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
+)
+
+const (
+	nativeProtocol = "native"
+	sparkProtocol  = "spark"
+)
+
+// chooseProtocols applies --protocols and the secrets, and returns why Spark's
+// protocol is off, if it is. Every Spark app knows Spark's secret, so that must
+// not open the native protocol; and a protocol with no secret must not be a way
+// round the other's.
+func (s *shuffleService) chooseProtocols() (sparkOff string, err error) {
+	for _, name := range s.protocols {
+		if name != nativeProtocol && name != sparkProtocol {
+			return "", cli.Usagef("--protocols takes native and spark, not %q", name)
+		}
+	}
+	hasNative, hasSpark := !s.engine.Key.IsZero(), s.spark.hasSecret()
+	s.engine.NoNative = !slices.Contains(s.protocols, nativeProtocol)
+	if !s.engine.NoNative && hasSpark && !hasNative {
+		s.engine.NoNative = true
+		if s.cmd.Flags().Changed("protocols") {
+			s.log.Warn("the native protocol is off: with Spark's secret set, it needs --secret-file")
+		}
+	}
+	if !slices.Contains(s.protocols, sparkProtocol) {
+		sparkOff = "--protocols leaves it out"
+	} else if hasNative && !hasSpark {
+		sparkOff = "with the native secret set, it needs --spark-secret-file and --spark-dir"
+		if len(s.spark.store.Roots) > 0 {
+			s.log.Warn("Spark's protocol is off: with the native secret set, it needs --spark-secret-file")
+		}
+	}
+
+	switch {
+	case s.engine.NoNative && sparkOff != "":
+		return "", cli.Usagef("no protocol is left to serve: --protocols must name one, and once either secret is set it needs its own")
+	case s.spark.uploads && sparkOff != "":
+		return "", cli.Usagef("--spark-uploads needs Spark's protocol, which is off: --protocols must name it, " +
+			"and with the native secret set it needs --spark-secret-file or --spark-cluster-secret-file")
+	case s.engine.NoNative && !s.spark.hasFiles():
+		return "", cli.Usagef("only Spark's protocol is on, and it needs --spark-dir")
+	case s.engine.NoNative && s.withTracker:
+		return "", cli.Usagef("--with-tracker needs the native protocol, which is off")
+	case s.spark.options.RequireEncryption && !hasSpark:
+		return "", cli.Usagef("--spark-require-encryption needs --spark-secret-file")
+	case !s.engine.NoNative && hasSpark && sameSecret(s.engine.Key.Reveal(), string(s.spark.options.Secret)):
+		return "", cli.Usagef("--secret-file and --spark-secret-file hold the same secret, " +
+			"which would let every Spark app read and remove all shuffles; give each its own")
+	case !s.engine.NoNative && hasSpark && sameSecret(s.engine.Key.Reveal(), string(s.spark.apps.ClusterSecret)):
+		return "", cli.Usagef("--secret-file and --spark-cluster-secret-file hold the same secret, " +
+			"which would let every Spark driver read and remove all shuffles; give each its own")
+	}
+	return sparkOff, nil
+}
+
+// sameSecret reports whether Spark's apps know the native secret. Given a secret
+// file, Spark takes its Base64 as the secret, and its apps can read that file.
+func sameSecret(native, spark string) bool {
+	file, err := base64.StdEncoding.DecodeString(spark)
+	return native == spark || err == nil && strings.TrimRight(string(file), "\r\n") == strings.TrimRight(native, "\r\n")
+}

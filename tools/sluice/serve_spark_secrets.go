@@ -1,0 +1,42 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/access"
+	"github.com/sluice-shuffle/sluice/tools/sluice/internal/cli"
+)
+
+// sparkSecrets are the secrets of Spark's protocol.
+type sparkSecrets struct{ secret, clusterSecret *access.Secret }
+
+func newSparkSecrets(cmd *cobra.Command) sparkSecrets {
+	return sparkSecrets{
+		secret:        access.NewSecret(cmd, "spark-secret", "the value of spark.authenticate.secret"),
+		clusterSecret: access.NewSecret(cmd, "spark-cluster-secret", "the credential under which the plug-in hands over each app's own secret"),
+	}
+}
+
+// configure reads the secrets.
+func (s *sparkService) configure() error {
+	secret, err := s.secret.Text()
+	if err != nil {
+		return err
+	}
+	cluster, err := s.clusterSecret.Text()
+	if err != nil {
+		return err
+	}
+	s.options.Secret, s.apps.ClusterSecret = []byte(secret), []byte(cluster)
+	switch {
+	case s.apps.Lease != 0 && !s.keepsLeases():
+		return cli.Usagef("--spark-lease needs --spark-uploads or --spark-cluster-secret-file")
+	case cluster != "" && !s.hasFiles():
+		return cli.Usagef("--spark-cluster-secret-file needs --spark-dir or --spark-uploads")
+	case cluster != "" && secret != "" && sameSecret(cluster, secret):
+		return cli.Usagef("--spark-secret-file and --spark-cluster-secret-file hold the same secret; give each its own")
+	}
+	return nil
+}
+
+func (s *sparkService) hasSecret() bool { return len(s.options.Secret)+len(s.apps.ClusterSecret) > 0 }
