@@ -76,10 +76,11 @@ func (a *application) query(q query, ns nodes) (o outcome, uploaded int64) {
 	if q.name == "empty-shuffle" {
 		return o, ns.metric(t, uploadedBytes) - uploadedBefore
 	}
-	if sent := ns.metric(t, sentToSpark) - sentBefore; sent == 0 || sent != o.RemoteBytes {
-		t.Errorf("%s: Spark counted %d bytes fetched, and the nodes sent %d", q.name, o.RemoteBytes, sent)
+	if sent := ns.metric(t, sentToSpark) - sentBefore; sent+o.LocalBytes == 0 || sent != o.RemoteBytes {
+		t.Errorf("%s: Spark counted %d bytes fetched and %d local, and the nodes sent %d", q.name, o.RemoteBytes, o.LocalBytes, sent)
 	}
-	if ns.metric(t, gathers) == gathersBefore {
+	// Nothing is fetched if the blocks are large and Spark ran every task on one executor.
+	if o.RemoteBytes > 0 && ns.metric(t, gathers) == gathersBefore {
 		t.Errorf("%s: no read was gathered", q.name)
 	}
 	return o, ns.metric(t, uploadedBytes) - uploadedBefore
@@ -125,8 +126,13 @@ func testNodeLocal(t *testing.T, d *driver) {
 		"spark.authenticate=true", "spark.authenticate.secret=the application's own", clusterSecretSetting+credential)...)
 	a.step("executors", "2")
 	for _, q := range queries {
-		if _, uploaded := a.query(q, ns); uploaded != 0 {
+		o, uploaded := a.query(q, ns)
+		if uploaded != 0 {
 			t.Errorf("%s: %d bytes were uploaded", q.name, uploaded)
+		}
+		// Small blocks are gathered wherever their maps ran.
+		if q.name == "reduce" && o.LocalBytes != 0 {
+			t.Errorf("%s: %d bytes of small blocks were read from the executor's disk", q.name, o.LocalBytes)
 		}
 	}
 }
