@@ -45,7 +45,11 @@ func (b *Batch) Append(body []byte) []byte { return appendBytes(appendInt(body, 
 func (b *Batch) Decode(body []byte) error {
 	const leastEntry = 5
 	c := cursor{b: body}
-	b.count = c.count(MaxSpans, leastEntry, "the number of answers in a batch")
+	b.count = int(c.upTo(MaxSpans, "the number of answers in a batch"))
 	b.entries = c.bytes(MaxBody, "the length of a batch's table")
+	if b.count*leastEntry > len(b.entries) {
+		b.count = 0
+		c.malformed("the number of answers in a batch is more than its table holds")
+	}
 	return c.err
 }
